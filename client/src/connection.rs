@@ -1,0 +1,105 @@
+//! A connection to the daemon. It is blocking, since a runtime would take longer to start than most
+//! commands take to run.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+
+use agentd_protocol::{
+    PROTOCOL_VERSION,
+    method::{Env, Hello, Method},
+    paths::Paths,
+    rpc::{self, Message},
+};
+use anyhow::{Context, Result, bail};
+use interprocess::local_socket::{GenericFilePath, Stream, prelude::*};
+use serde_json::{Value, value::RawValue};
+
+use crate::{launch, terminal};
+
+/// The daemon has gone away. What it had acknowledged is safe.
+#[derive(Debug, thiserror::Error)]
+#[error("the connection to the daemon was lost; `agentctl daemon logs` may say why")]
+pub struct Lost;
+
+pub struct Connection {
+    stream: BufReader<Stream>,
+    last_id: u64,
+}
+
+impl Connection {
+    /// Connects and shakes hands, after starting the daemon if none runs.
+    pub fn open(paths: &Paths) -> Result<Self> {
+        // A daemon that is stopping may take the connection with it.
+        for _ in 0..5 {
+            let Some(mut connection) = Self::open_if_running(paths)? else {
+                launch::start_daemon(paths)?;
+                continue;
+            };
+            match connection.call(&Hello { protocol: PROTOCOL_VERSION, interactive: terminal::has_person() }) {
+                Ok(daemon) if daemon.outdated => terminal::note(
+                    "agentd has been replaced on disk: `agentctl daemon restart` switches to the new one",
+                ),
+                Ok(_) => {}
+                Err(error) if error.is::<Lost>() => continue,
+                Err(error) => return Err(error),
+            }
+            return Ok(connection);
+        }
+        bail!(Lost)
+    }
+
+    /// Connects without the handshake, which only the daemon's own status and stop can do without.
+    pub fn open_if_running(paths: &Paths) -> Result<Option<Self>> {
+        let stream =
+            match paths.with_socket_address(|address| Stream::connect(address.to_fs_name::<GenericFilePath>()?)) {
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+                    return Ok(None);
+                }
+                connected => connected.with_context(|| format!("cannot connect to {}", paths.socket().display()))?,
+            };
+        // Requests carry the environment and keys, so the check goes both ways.
+        if stream.peer_creds()?.euid() != Some(rustix::process::geteuid().as_raw()) {
+            bail!(
+                "the daemon at {} belongs to another user: set AGENTD_HOME to a folder of your own",
+                paths.socket().display()
+            );
+        }
+        Ok(Some(Self { stream: BufReader::with_capacity(64 << 10, stream), last_id: 0 }))
+    }
+
+    pub fn call<M: Method>(&mut self, request: &M) -> Result<M::Result> {
+        self.send(request)?;
+        let response = self.receive()?;
+        match (response.result, response.error) {
+            (_, Some(error)) => Err(error.into()),
+            (result, None) => serde_json::from_str(result.as_deref().map_or("null", RawValue::get))
+                .context("the daemon's answer is malformed"),
+        }
+    }
+
+    pub fn send<M: Method>(&mut self, request: &M) -> Result<()> {
+        self.last_id += 1;
+        let line = rpc::call(Some(&Value::from(self.last_id)), M::NAME, request)?;
+        if line.len() > agentd_protocol::MAX_MESSAGE_BYTES {
+            bail!(rpc::RpcError::invalid(
+                "the request is larger than 64 MiB: put the input in a file, and name that in the prompt"
+            ));
+        }
+        Ok(self.stream.get_mut().write_all(&line).map_err(|_| Lost)?)
+    }
+
+    pub fn receive(&mut self) -> Result<Message> {
+        let mut line = Vec::new();
+        self.stream.read_until(b'\n', &mut line).map_err(|_: io::Error| Lost)?;
+        if !line.ends_with(b"\n") {
+            bail!(Lost);
+        }
+        serde_json::from_slice(&line).context("the daemon's message is malformed")
+    }
+}
+
+/// This process's variables, for the daemon to choose from.
+pub fn environment() -> Env {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}

@@ -1,0 +1,143 @@
+//! Following one turn to its end, through any restart of the daemon.
+
+use std::{process::ExitCode, sync::mpsc, thread, time::Duration};
+
+use agentd_protocol::{
+    entry::{Body, Entry, Seq, Status},
+    method::{Cancel, Delta, Event, Follow, Receipt, Submit, Target, notification},
+    paths::Paths,
+    rpc::RpcError,
+};
+use anyhow::{Context, Result, bail};
+use serde_json::value::RawValue;
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::Signals,
+};
+
+use crate::{
+    connection::{Connection, Lost},
+    render::Renderer,
+    terminal,
+};
+
+/// In a row, with no new entry between them.
+const MAX_RECONNECTS: u32 = 3;
+
+pub enum Subject<'a> {
+    /// A turn of our own, which Ctrl-C cancels. It is sent again after a restart: its key makes that safe.
+    Submit(&'a Submit),
+    /// Whatever this conversation is doing.
+    Attach(&'a Follow),
+}
+
+pub fn follow(paths: &Paths, subject: &Subject<'_>, renderer: &mut Renderer) -> Result<ExitCode> {
+    let mut following = Following { paths, subject, renderer, receipt: None, seen: 0, on_receipt: None };
+    let mut reconnects = 0;
+    loop {
+        let seen = following.seen;
+        match following.connect_and_follow() {
+            Err(error) if error.is::<Lost>() => {
+                if matches!(subject, Subject::Submit(submit) if submit.target == Target::Ephemeral) {
+                    return Err(error.context("the ephemeral turn is lost"));
+                }
+                reconnects = if following.seen > seen { 0 } else { reconnects + 1 };
+                if reconnects > MAX_RECONNECTS {
+                    return Err(error);
+                }
+                following.renderer.reconnecting();
+            }
+            ended => return ended.map(|status| status.exit_code().into()),
+        }
+    }
+}
+
+struct Following<'a> {
+    paths: &'a Paths,
+    subject: &'a Subject<'a>,
+    renderer: &'a mut Renderer,
+    receipt: Option<Receipt>,
+    /// The last entry that was shown.
+    seen: Seq,
+    on_receipt: Option<mpsc::Sender<Receipt>>,
+}
+
+impl Following<'_> {
+    fn connect_and_follow(&mut self) -> Result<Status> {
+        let mut connection = Connection::open(self.paths)?;
+        let receipt = match self.subject {
+            Subject::Submit(submit) => {
+                if self.on_receipt.is_none() {
+                    self.on_receipt = Some(cancel_on_signal(self.paths.clone())?);
+                }
+                connection.call(*submit)?
+            }
+            Subject::Attach(follow) => {
+                let from = if self.seen > 0 { Some(self.seen + 1) } else { follow.from };
+                connection.call(&Follow { conversation: follow.conversation.clone(), from })?
+            }
+        };
+        let turn = self
+            .receipt
+            .get_or_insert_with(|| {
+                self.renderer.accepted(&receipt);
+                self.on_receipt.iter().for_each(|canceller| drop(canceller.send(receipt.clone())));
+                receipt
+            })
+            .turn;
+        let is_shown = |other| other == turn || matches!(self.subject, Subject::Attach(_));
+
+        loop {
+            let message = connection.receive()?;
+            let raw = message.params.as_deref().map_or("{}", RawValue::get);
+            match message.method.as_deref() {
+                Some(notification::ENTRY) => {
+                    let entry: Entry = serde_json::from_str(raw).context("an entry is malformed")?;
+                    if entry.seq <= self.seen {
+                        continue;
+                    }
+                    self.seen = entry.seq;
+                    match &entry.body {
+                        Body::TurnFinished(outcome) if entry.turn == turn => {
+                            self.renderer.finish(outcome, raw)?;
+                            return Ok(outcome.status);
+                        }
+                        _ if is_shown(entry.turn) => self.renderer.entry(&entry, raw)?,
+                        _ => {}
+                    }
+                }
+                Some(notification::DELTA) => {
+                    // One of a kind that this version does not know is skipped.
+                    if let Some(delta) = serde_json::from_str::<Delta>(raw).ok().filter(|delta| is_shown(delta.turn)) {
+                        self.renderer.delta(&delta, raw)?;
+                    }
+                }
+                Some(notification::CLOSED) => bail!(serde_json::from_str::<Event<RpcError>>(raw)?.inner),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Makes SIGINT and SIGTERM cancel the turn whose receipt is sent to the returned channel. The main
+/// thread then sees the turn end as usual.
+fn cancel_on_signal(paths: Paths) -> Result<mpsc::Sender<Receipt>> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let (sender, receipts) = mpsc::channel::<Receipt>();
+    thread::spawn(move || {
+        signals.forever().next();
+        if let Ok(Receipt { conversation, turn, .. }) = receipts.recv_timeout(Duration::from_secs(3)) {
+            thread::spawn(move || {
+                let cancelled = Connection::open(&paths)
+                    .and_then(|mut daemon| daemon.call(&Cancel { conversation, turn: Some(turn) }));
+                cancelled.inspect_err(|error| terminal::error(&format!("cannot cancel: {error:#}")))
+            });
+            // `timeout` and others signal twice at once. Only a later signal means "do not wait".
+            thread::sleep(Duration::from_secs(1));
+            signals.pending().for_each(drop);
+            signals.forever().next();
+        }
+        std::process::exit(Status::Cancelled.exit_code().into());
+    });
+    Ok(sender)
+}

@@ -1,0 +1,167 @@
+//! `[providers.NAME]` tables, and the built-in presets that they can start from.
+
+use std::{collections::BTreeMap, num::NonZeroU64, path::PathBuf, sync::LazyLock, time::Duration};
+
+use agentd_protocol::paths::Paths;
+use reqwest::Url;
+use serde::Deserialize;
+
+use super::resolve_path;
+
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const DEFAULT_MAX_RETRIES: u32 = 4;
+
+/// One endpoint and account.
+#[derive(Clone)]
+pub struct Provider {
+    pub name: String,
+    pub api: Api,
+    pub base_url: Url,
+    /// Without a table, a stored key is sent and none is asked for.
+    pub auth: Option<Auth>,
+    pub idle_timeout: Duration,
+    pub max_retries: u32,
+    pub ca_file: Option<PathBuf>,
+    pub proxy: Option<String>,
+    context_window: Option<Window>,
+    models: BTreeMap<String, ModelTable>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Api {
+    Responses,
+    Chat,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Auth {
+    pub kind: AuthKind,
+    /// The client's variable that holds a key, for when none is stored.
+    pub env: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AuthKind {
+    None,
+    ApiKey,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ProviderTable {
+    preset: Option<String>,
+    api: Option<Api>,
+    base_url: Option<HttpUrl>,
+    auth: Option<Auth>,
+    context_window: Option<Window>,
+    idle_timeout_secs: Option<NonZeroU64>,
+    max_retries: Option<u32>,
+    ca_file: Option<PathBuf>,
+    proxy: Option<String>,
+    #[serde(default)]
+    models: BTreeMap<String, ModelTable>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ModelTable {
+    context_window: Option<Window>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct HttpUrl(Url);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "u64")]
+struct Window(u64);
+
+pub(super) fn presets() -> &'static BTreeMap<String, Provider> {
+    static PRESETS: LazyLock<BTreeMap<String, Provider>> = LazyLock::new(|| {
+        let tables: BTreeMap<String, ProviderTable> =
+            toml::from_str(include_str!("presets.toml")).expect("the presets are valid");
+        let nowhere = Paths { config_dir: PathBuf::new(), state_dir: PathBuf::new(), user_home: None };
+        let resolve = |(name, table): (String, ProviderTable)| {
+            let provider = table.resolve(&name, &BTreeMap::new(), &nowhere).expect("the presets are complete");
+            (name, provider)
+        };
+        tables.into_iter().map(resolve).collect()
+    });
+    &PRESETS
+}
+
+impl ProviderTable {
+    /// Fills in what the table leaves out from its preset: the one that it names, or its namesake.
+    pub fn resolve(self, name: &str, presets: &BTreeMap<String, Provider>, paths: &Paths) -> Result<Provider, String> {
+        // The name becomes a file name and the first part of a model's.
+        let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_plain) {
+            return Err("a provider's name holds letters, digits, `-`, `_` and `.`".into());
+        }
+        let preset = presets.get(self.preset.as_deref().unwrap_or(name));
+        if let (Some(unknown), None) = (&self.preset, preset) {
+            let known = presets.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            return Err(format!("`preset` is `{unknown}`, but the presets are {known}"));
+        }
+        let mut models = preset.map(|preset| preset.models.clone()).unwrap_or_default();
+        models.extend(self.models);
+        Ok(Provider {
+            name: name.to_owned(),
+            api: self
+                .api
+                .or(preset.map(|preset| preset.api))
+                .ok_or("`api` is missing: add api = \"chat\" or \"responses\"")?,
+            base_url: (self.base_url.map(|url| url.0))
+                .or(preset.map(|preset| preset.base_url.clone()))
+                .ok_or("`base_url` is missing: add the address that ends in /v1")?,
+            auth: self.auth.or_else(|| preset?.auth.clone()),
+            idle_timeout: (self.idle_timeout_secs.map(|secs| Duration::from_secs(secs.get())))
+                .or(preset.map(|preset| preset.idle_timeout))
+                .unwrap_or(DEFAULT_IDLE_TIMEOUT),
+            max_retries: self.max_retries.unwrap_or(DEFAULT_MAX_RETRIES),
+            ca_file: self.ca_file.map(|file| resolve_path(&file, &paths.config_dir, paths.user_home.as_deref())),
+            proxy: self.proxy,
+            context_window: self.context_window,
+            models,
+        })
+    }
+}
+
+impl Provider {
+    pub fn context_window(&self, model: &str) -> Option<u64> {
+        let window = self.models.get(model).and_then(|model| model.context_window).or(self.context_window);
+        window.map(|window| window.0)
+    }
+
+    /// The address of `path` under the base, with the base's query.
+    pub fn url(&self, path: &str) -> Url {
+        let mut url = self.base_url.clone();
+        url.set_path(&format!("{}/{path}", self.base_url.path().trim_end_matches('/')));
+        url
+    }
+
+    /// The base without a password or a query, either of which may hold a key.
+    pub fn public_url(&self) -> String {
+        format!("{}{}", self.base_url.origin().ascii_serialization(), self.base_url.path().trim_end_matches('/'))
+    }
+}
+
+impl TryFrom<String> for HttpUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.map(Self).ok_or("expected an address that starts with http:// or https://")
+    }
+}
+
+impl TryFrom<u64> for Window {
+    type Error = &'static str;
+
+    fn try_from(tokens: u64) -> Result<Self, Self::Error> {
+        if tokens >= 1024 { Ok(Self(tokens)) } else { Err("expected a number of tokens, at least 1024") }
+    }
+}

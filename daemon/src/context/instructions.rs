@@ -1,0 +1,118 @@
+//! The instructions: our own prompt, a description of the container, and the AGENTS.md files.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, ErrorKind},
+    path::Path,
+    sync::{Arc, LazyLock},
+};
+
+use agentd_protocol::entry::{Body, SandboxMode, Section, Seq};
+use anyhow::Result;
+
+use super::Context;
+use crate::{
+    provider::{Item, Message},
+    sandbox::{Hidden, Policy},
+    text,
+};
+
+/// The first of these that a folder has, and that is not empty, is its file.
+const FILE_NAMES: &[&str] = &["AGENTS.override.md", "AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md"];
+
+const MAX_PROJECT_BYTES: usize = 32 << 10;
+
+/// Logs each section that differs from the one in force, with any notice about it.
+pub fn update_instructions(context: &mut Context, policy: &Policy) -> Result<()> {
+    let mut warnings = Vec::new();
+    let mut notices = Vec::new();
+    let project = join(read_files(policy, &mut warnings), &mut notices);
+    for (section, text) in [(Section::Environment, describe(policy)), (Section::Project, project)] {
+        if context.sections.get(&section).map_or("", |(_, text)| text) != text {
+            context.append(Body::Instructions { section, text })?;
+            if section == Section::Project {
+                warnings.append(&mut notices);
+            }
+        }
+    }
+    warnings.into_iter().try_for_each(|text| context.append(Body::Notice { text }).map(drop))
+}
+
+pub(super) fn render(sections: &BTreeMap<Section, (Seq, String)>) -> Arc<Item> {
+    let texts = sections.values().map(|(_, text)| text.as_str()).filter(|text| !text.is_empty());
+    let texts: Vec<_> = [include_str!("prompt.md").trim_end()].into_iter().chain(texts).collect();
+    Item::new(0, Message::Instructions(texts.join("\n\n")))
+}
+
+pub(super) fn render_change(section: Section, text: &str) -> String {
+    let text = if text.is_empty() { "There are none now." } else { text };
+    format!(
+        "[From agentd, not the user] The {section} instructions have changed. These replace the earlier ones:\n\n{text}"
+    )
+}
+
+fn describe(policy: &Policy) -> String {
+    let (folder, data) = (policy.working_folder(), policy.data_folder());
+    let limits = match policy.mode {
+        SandboxMode::Workspace => {
+            "They are sandboxed: no network, and only the workspace (not .git), /tmp and $HOME are writable."
+        }
+        SandboxMode::ReadOnly => {
+            "They are sandboxed: no network, the workspace is read-only, and /tmp and $HOME are writable."
+        }
+        SandboxMode::Off => "They are not sandboxed, so take care outside the workspace.",
+    };
+    let (system, folder, data) = (std::env::consts::OS, folder.display(), data.display());
+    format!(
+        "Commands run on {system} in the workspace {folder}. {limits} Files in {data} last as long as this conversation."
+    )
+}
+
+/// The user's own file, then one for each folder from the repository's root down to the workspace.
+fn read_files(policy: &Policy, warnings: &mut Vec<String>) -> Vec<(String, String)> {
+    let hidden = LazyLock::new(|| Hidden::new(&policy.paths));
+    let ancestors: Vec<&Path> = policy.workspace.iter().flat_map(|workspace| workspace.ancestors()).collect();
+    let root = ancestors.iter().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+    let own = policy.paths.config_dir.as_path();
+
+    let mut files = Vec::new();
+    for folder in [own].into_iter().chain(ancestors.into_iter().take(root + 1).rev()) {
+        for (name, path) in FILE_NAMES.iter().map(|name| (name, folder.join(name))) {
+            let read = || -> io::Result<_> {
+                path.symlink_metadata()?;
+                // Enough to tell that it is too long, in any encoding.
+                if folder == own { fs::read(&path) } else { hidden.read_beneath(folder, name, 4 * MAX_PROJECT_BYTES) }
+            };
+            match read().map(|bytes| text::decode_file(&bytes).replace("\r\n", "\n")) {
+                Ok(text) if text.trim().is_empty() => {}
+                Ok(text) => {
+                    files.push((path.display().to_string(), text.trim().to_owned()));
+                    break;
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => warnings.push(format!("{} was not read: {error}", path.display())),
+            }
+        }
+    }
+    files
+}
+
+/// The nearest files get their share first, so that a long one at the root cannot crowd them out.
+fn join(mut files: Vec<(String, String)>, notices: &mut Vec<String>) -> String {
+    let mut room = MAX_PROJECT_BYTES;
+    for (path, text) in files.iter_mut().rev() {
+        if text.len() > room {
+            text.truncate(text.floor_char_boundary(room));
+            notices.push(format!(
+                "only the first {} bytes of {path} are sent: instruction files may total 32 KiB",
+                text.len()
+            ));
+            text.push_str("\n[The file goes on. Read the rest before you rely on it.]");
+        }
+        room = room.saturating_sub(text.len());
+    }
+    let sections = files.iter().map(|(path, text)| format!("Instructions from {path}:\n\n{text}"));
+    let precedence = (files.len() > 1).then(|| "Where these files disagree, the later one wins.".to_owned());
+    sections.chain(precedence).collect::<Vec<_>>().join("\n\n")
+}

@@ -1,0 +1,203 @@
+//! Live conversations: each has a queue of turns, one task that works through it, and any number of
+//! followers.
+
+mod checkpoint;
+mod follow;
+mod preview;
+mod recovery;
+mod registry;
+mod spec;
+mod turn;
+mod worker;
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::AtomicUsize},
+};
+
+use agentd_protocol::{
+    entry::{Body, Outcome, Seq, Status, TurnNumber, TurnSpec},
+    method::{Env, Receipt},
+    paths::Paths,
+    rpc::RpcError,
+};
+use anyhow::{Result, bail};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::preview::Previews;
+pub use self::{
+    follow::{Follower, Update},
+    registry::Registry,
+};
+use crate::{
+    auth::Logins,
+    context::Windows,
+    http::Clients,
+    sandbox::Folders,
+    store::{KeyHash, Log},
+};
+
+/// The header lists them all, and has to stay a small row.
+const MAX_QUEUED_TURNS: usize = 256;
+
+/// What all conversations share.
+pub struct Services {
+    pub paths: Paths,
+    pub logins: Arc<Logins>,
+    pub clients: Clients,
+    pub windows: Arc<Windows>,
+    /// Ends every turn as interrupted.
+    pub stop: CancellationToken,
+    /// Sets every turn aside at its next step, for the next daemon.
+    pub suspend: CancellationToken,
+    pub workers: TaskTracker,
+    /// Notified when a conversation has let go of its memory.
+    pub released: Notify,
+}
+
+pub struct Conversation {
+    pub log: Arc<Log>,
+    services: Arc<Services>,
+    previews: Previews,
+    queue: Mutex<Queue>,
+    wake: Notify,
+    has_worker: watch::Sender<bool>,
+    /// Cancelled when the daemon stops or the conversation is being removed.
+    closing: CancellationToken,
+    /// Cancelled once it has been removed.
+    gone: CancellationToken,
+    /// The followers behind which there is a person.
+    watchers: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Queue {
+    running: Option<Arc<Job>>,
+    waiting: VecDeque<Arc<Job>>,
+    is_removed: bool,
+}
+
+/// A turn that has not finished.
+struct Job {
+    turn: TurnNumber,
+    first_seq: Seq,
+    spec: TurnSpec,
+    origin: Origin,
+    /// The sender's variables, which are never stored. After a restart, a resend brings them again.
+    env: SetOnce<Env>,
+    cancel: CancellationToken,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Submit,
+    /// An earlier daemon left it unfinished, and it goes on.
+    Recovery,
+    /// An earlier daemon left it unfinished, and it only gets its ending.
+    Abandoned,
+}
+
+impl Conversation {
+    fn new(log: Arc<Log>, services: &Arc<Services>) -> Arc<Self> {
+        Arc::new(Self {
+            log,
+            services: services.clone(),
+            previews: Previews::default(),
+            queue: Mutex::default(),
+            wake: Notify::new(),
+            has_worker: watch::Sender::new(false),
+            closing: services.stop.child_token(),
+            gone: CancellationToken::new(),
+            watchers: AtomicUsize::new(0),
+        })
+    }
+
+    /// Logs a turn as started or, behind another, as queued.
+    fn submit(
+        self: &Arc<Self>,
+        spec: TurnSpec,
+        notice: Option<String>,
+        env: Env,
+        (key, request): (KeyHash, KeyHash),
+    ) -> Result<Receipt> {
+        let mut queue = self.queue.lock();
+        let name = self.log.name();
+        if queue.is_removed {
+            bail!("`{name}` is being removed: send again in a moment");
+        }
+        if queue.waiting.len() >= MAX_QUEUED_TURNS {
+            bail!("`{name}` already has {MAX_QUEUED_TURNS} turns queued: wait for some, or use another conversation");
+        }
+        let header = self.log.header();
+        let turn = header.turns + 1;
+        let body =
+            if header.open_turns.is_empty() { Body::TurnStarted(spec.clone()) } else { Body::TurnQueued(spec.clone()) };
+        let seq = self.log.append_submit(turn, body, key, request)?;
+        notice.map(|text| self.log.append(turn, Body::Notice { text })).transpose()?;
+        let env = SetOnce::new_with(Some(env));
+        self.enqueue(
+            &mut queue,
+            Job { turn, first_seq: seq, spec, origin: Origin::Submit, env, cancel: self.closing.child_token() },
+        );
+        Ok(self.receipt(turn, seq))
+    }
+
+    fn enqueue(self: &Arc<Self>, queue: &mut Queue, job: Job) {
+        queue.waiting.push_back(Arc::new(job));
+        if self.has_worker.send_replace(true) {
+            self.wake.notify_one();
+        } else {
+            self.services.workers.spawn(worker::run(self.clone()));
+        }
+    }
+
+    fn supply_env(&self, turn: TurnNumber, env: Env) {
+        let queue = self.queue.lock();
+        if let Some(job) = queue.running.iter().chain(&queue.waiting).find(|job| job.turn == turn) {
+            let _ = job.env.set(env);
+        }
+    }
+
+    /// Cancels one turn or all, and returns them once their endings are on disk.
+    pub async fn cancel(&self, only: Option<TurnNumber>) -> Result<Vec<TurnNumber>> {
+        let mut saved = self.log.watch_saved();
+        let mut turns = Vec::new();
+        {
+            let mut queue = self.queue.lock();
+            let is_meant = |job: &Job| only.is_none_or(|turn| turn == job.turn);
+            for job in queue.running.iter().chain(&queue.waiting).filter(|job| is_meant(job)) {
+                job.cancel.cancel();
+                turns.push(job.turn);
+            }
+            // One that never started need not wait for those ahead of it.
+            let started = self.log.header().last_started.map(|(turn, _)| turn);
+            let is_withdrawn = |job: &Arc<Job>| is_meant(job) && Some(job.turn) != started;
+            for job in queue.waiting.iter().filter(|job| is_withdrawn(job)) {
+                self.log.append(job.turn, Body::TurnFinished(Outcome::new(Status::Cancelled, None)))?;
+            }
+            queue.waiting.retain(|job| !is_withdrawn(job));
+        }
+        while turns.iter().any(|turn| self.log.header().is_open(*turn)) {
+            saved.changed().await?;
+        }
+        self.log.sync(self.log.last_seq()).await?;
+        Ok(turns)
+    }
+
+    /// The newest turn that has not ended, or else the last one to run, and where to start watching.
+    pub fn current_turn(&self) -> Result<Receipt> {
+        let header = self.log.header();
+        let (turn, seq) = header.last_started.ok_or_else(|| RpcError::invalid("the conversation has no turn yet"))?;
+        Ok(self.receipt(header.open_turns.last().map_or(turn, |(newest, _)| *newest), seq))
+    }
+
+    fn receipt(&self, turn: TurnNumber, seq: Seq) -> Receipt {
+        Receipt { conversation: self.log.name().to_owned(), turn, seq }
+    }
+
+    fn folders(&self) -> Folders {
+        Folders::new(&self.services.paths, &self.log.id().to_string(), self.log.is_ephemeral())
+    }
+}

@@ -1,0 +1,262 @@
+//! Chat Completions: the plain subset on the way out, and every known variant on the way in.
+
+use std::iter;
+
+use agentd_protocol::{
+    entry::{Call, Content, Cut, Part, Reply, Usage},
+    method::Source,
+};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{
+    Failure, Kind, Message, Model, Observer, Prompt,
+    dialect::{self, Decoder, Dialect, Flow},
+};
+
+/// In a reasoning part's state: the field that its text came in, and must go back in.
+const FIELD: &str = "field";
+const DETAILS: &str = "reasoning_details";
+
+pub struct Chat;
+
+impl Dialect for Chat {
+    fn path(&self) -> &'static str {
+        "chat/completions"
+    }
+
+    fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8> {
+        let mut fields = json!({"model": model.name, "stream": true, "stream_options": {"include_usage": true}});
+        if !prompt.tools.is_empty() {
+            fields["tools"] = prompt.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
+        }
+        dialect::request_body(
+            &fields,
+            "messages",
+            iter::once(&prompt.instructions).chain(&prompt.items),
+            &model.issuer,
+            encode,
+        )
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<ChatDecoder>::default()
+    }
+}
+
+fn encode(message: &Message, issuer: &str) -> Vec<Value> {
+    match message {
+        Message::Instructions(text) => vec![json!({"role": "system", "content": text})],
+        Message::User(text) | Message::Note(text) => vec![json!({"role": "user", "content": text})],
+        Message::Result { call_id, text } => vec![json!({"role": "tool", "tool_call_id": call_id, "content": text})],
+        Message::Reply(reply) => Vec::from_iter(encode_reply(reply, reply.issuer == issuer)),
+    }
+}
+
+fn encode_reply(reply: &Reply, is_own: bool) -> Option<Value> {
+    let mut message = json!({"role": "assistant", "content": reply.text()});
+    let mut calls = Vec::new();
+    for part in &reply.parts {
+        match &part.content {
+            Content::Call(call) => {
+                let mut encoded = Value::Object(if is_own { part.state.clone() } else { Map::new() });
+                encoded["id"] = json!(call.id);
+                encoded["type"] = json!("function");
+                encoded["function"] = json!({"name": call.name, "arguments": dialect::valid_arguments(call)});
+                calls.push(encoded);
+            }
+            Content::Reasoning { text } if is_own => {
+                if let Some(field) = part.state.get(FIELD).and_then(Value::as_str) {
+                    message[field] = json!(text);
+                }
+                if let Some(details) = part.state.get(DETAILS) {
+                    message[DETAILS] = details.clone();
+                }
+            }
+            _ => {}
+        }
+    }
+    if calls.is_empty() {
+        // Servers refuse an empty assistant message.
+        return (message["content"] != "").then_some(message);
+    }
+    message["tool_calls"] = calls.into();
+    Some(message)
+}
+
+#[derive(Default)]
+struct ChatDecoder {
+    text: String,
+    reasoning: String,
+    reasoning_state: Map<String, Value>,
+    calls: Vec<PendingCall>,
+    usage: Option<Usage>,
+    finish_reason: Option<String>,
+    saw_done: bool,
+}
+
+#[derive(Default)]
+struct PendingCall {
+    index: Option<u64>,
+    call: Call,
+    state: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct Chunk {
+    choices: Option<Vec<Choice>>,
+    usage: Option<Value>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    delta: Option<Delta>,
+    finish_reason: Option<String>,
+    usage: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+struct Delta {
+    content: Option<String>,
+    refusal: Option<String>,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    reasoning_details: Option<Vec<Value>>,
+    tool_calls: Option<Vec<CallDelta>>,
+}
+
+#[derive(Deserialize)]
+struct CallDelta {
+    index: Option<u64>,
+    id: Option<String>,
+    #[serde(default)]
+    function: Value,
+    /// Gemini's signature.
+    extra_content: Option<Value>,
+}
+
+impl Decoder for ChatDecoder {
+    fn event(&mut self, data: &str, observer: &mut dyn Observer) -> Result<Flow, Failure> {
+        if data == "[DONE]" {
+            self.saw_done = true;
+            return Ok(Flow::Done);
+        }
+        let chunk: Chunk = dialect::parse_event(data)?;
+        if let Some(error) = chunk.error {
+            return Err(Failure::from_event(&json!({"error": error})));
+        }
+        let mut usage = chunk.usage;
+        if let Some(choice) = chunk.choices.into_iter().flatten().next() {
+            usage = usage.or(choice.usage);
+            let finish_reason = choice.finish_reason.filter(|reason| !reason.is_empty());
+            // Some servers send the last chunk twice, calls and all.
+            if finish_reason.is_none() || self.finish_reason.is_none() || !self.repeats(choice.delta.as_ref()) {
+                self.add(choice.delta.unwrap_or_default(), observer);
+            }
+            self.finish_reason = finish_reason.or(self.finish_reason.take());
+        }
+        self.usage = usage.as_ref().and_then(decode_usage).or(self.usage);
+        Ok(Flow::More)
+    }
+
+    fn finish(self: Box<Self>) -> Result<Reply, Failure> {
+        let cut = match self.finish_reason.as_deref() {
+            None if !self.saw_done => return Err(Failure::unfinished()),
+            Some("content_filter") => return Err(Failure::filtered()),
+            Some("error") => return Err(Failure::transient("the reply ended with an error")),
+            Some("tool_calls") if self.calls.is_empty() => {
+                return Err(Failure::transient("the model announced a tool call and sent none"));
+            }
+            Some("model_context_window_exceeded") => {
+                return Err(Failure::new(Kind::Overflow { window: None }, "the context window was exceeded"));
+            }
+            Some("length") => Some(Cut::OutputLimit),
+            _ => None,
+        };
+        let mut parts = Vec::new();
+        if !self.reasoning_state.is_empty() {
+            parts.push(Part { content: Content::Reasoning { text: self.reasoning }, state: self.reasoning_state });
+        }
+        if !self.text.is_empty() {
+            parts.push(Content::Text { text: self.text }.into());
+        }
+        parts.extend(
+            self.calls.into_iter().map(|pending| Part { content: Content::Call(pending.call), state: pending.state }),
+        );
+        Ok(Reply { parts, issuer: String::new(), usage: self.usage, cut })
+    }
+}
+
+impl ChatDecoder {
+    fn add(&mut self, delta: Delta, observer: &mut dyn Observer) {
+        // Some hosts send the same reasoning in both fields.
+        let fields = [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)];
+        if let Some((field, text)) =
+            fields.into_iter().find_map(|(field, text)| Some((field, text.filter(|text| !text.is_empty())?)))
+        {
+            self.reasoning_state.entry(FIELD).or_insert_with(|| json!(field));
+            self.reasoning.push_str(&text);
+            observer.delta(Source::Reasoning, &text);
+        }
+        if let Some(details) = delta.reasoning_details.filter(|details| !details.is_empty())
+            && let Value::Array(all) = self.reasoning_state.entry(DETAILS).or_insert_with(|| json!([]))
+        {
+            all.extend(details);
+        }
+        for text in [delta.content, delta.refusal].into_iter().flatten() {
+            self.text.push_str(&text);
+            observer.delta(Source::Text, &text);
+        }
+        delta.tool_calls.into_iter().flatten().for_each(|call| self.add_call(call));
+    }
+
+    fn add_call(&mut self, mut delta: CallDelta) {
+        let id = delta.id.unwrap_or_default();
+        let name = delta.function["name"].as_str().unwrap_or_default().to_owned();
+        let arguments =
+            delta.function.get_mut("arguments").map(Value::take).map(dialect::arguments_text).unwrap_or_default();
+
+        // Indexes may all be 0 or absent, and so may ids. A new id starts a call, and so do a name
+        // and fresh arguments once the last ones are whole.
+        let continued = self.calls.iter().rposition(|pending| {
+            (delta.index.is_none() || pending.index == delta.index)
+                && (id.is_empty() || pending.call.id.is_empty() || pending.call.id == id)
+        });
+        let starts_anew = |call: &Call| {
+            let has_more = !arguments.trim().is_empty() || id != call.id;
+            !name.is_empty() && has_more && serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok()
+        };
+        let position = continued.filter(|position| !starts_anew(&self.calls[*position].call)).unwrap_or_else(|| {
+            self.calls.push(PendingCall { index: delta.index, ..PendingCall::default() });
+            self.calls.len() - 1
+        });
+        let pending = &mut self.calls[position];
+        for (field, value) in [(&mut pending.call.id, id), (&mut pending.call.name, name)] {
+            if field.is_empty() {
+                *field = value;
+            }
+        }
+        pending.call.arguments.push_str(&arguments);
+        pending.state.extend(delta.extra_content.map(|signature| ("extra_content".to_owned(), signature)));
+    }
+
+    /// Whether a further finishing chunk brings no call that is not known already.
+    fn repeats(&self, delta: Option<&Delta>) -> bool {
+        let is_known = |id: &str| id.is_empty() || self.calls.iter().any(|pending| pending.call.id == id);
+        delta
+            .and_then(|delta| delta.tool_calls.as_ref())
+            .into_iter()
+            .flatten()
+            .all(|call| is_known(call.id.as_deref().unwrap_or_default()))
+    }
+}
+
+fn decode_usage(usage: &Value) -> Option<Usage> {
+    let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64().or(usage["prompt_cache_hit_tokens"].as_u64());
+    Some(Usage {
+        input_tokens: usage["prompt_tokens"].as_u64()?,
+        cached_tokens: cached.unwrap_or(0),
+        output_tokens: usage["completion_tokens"].as_u64().unwrap_or(0),
+    })
+}

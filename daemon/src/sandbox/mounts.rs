@@ -1,0 +1,261 @@
+//! The files that a sandboxed command sees: an allow-list, with the secrets in it covered.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    env,
+    ffi::OsString,
+    fs, io,
+    os::unix::fs::FileTypeExt,
+    path::{Component, Path, PathBuf},
+};
+
+use agentd_protocol::{entry::SandboxMode, rpc::RpcError};
+use anyhow::{Result, bail};
+
+use super::{Hidden, Policy, hidden::is_env_file};
+
+const SYSTEM: &[&str] = &["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"];
+
+/// What belongs to a toolchain beside its `bin`.
+const TOOLCHAIN_PARTS: &[&str] = &["lib", "lib64", "libexec", "include", "conf", "pkg", "pyvenv.cfg"];
+
+/// How far a shared folder is searched for `.env` files, sockets and repositories.
+const SCAN_DEPTH: usize = 3;
+const SCAN_ENTRIES: usize = 20_000;
+const NOT_SCANNED: &[&str] = &["node_modules", "target", ".venv", "__pycache__"];
+
+/// By path in the container, which sorts every mount after the one that it lies in.
+#[derive(PartialEq)]
+pub struct Mounts(BTreeMap<PathBuf, Mount>);
+
+#[derive(Clone, PartialEq)]
+enum Mount {
+    /// The host's own file or folder at that path.
+    Read,
+    Write,
+    /// A folder of this conversation's.
+    Private(PathBuf),
+    Link(PathBuf),
+    HiddenFile,
+    HiddenFolder,
+    Devices,
+    Processes,
+}
+
+impl Mounts {
+    pub fn plan(policy: &Policy) -> Result<Self> {
+        let hidden = Hidden::new(&policy.paths);
+        let mut mounts = Self(BTreeMap::new());
+        let writable = if policy.mode == SandboxMode::ReadOnly { Mount::Read } else { Mount::Write };
+        let mut shared = Vec::new();
+        let asked = policy
+            .read
+            .iter()
+            .map(|path| (path, &Mount::Read))
+            .chain(policy.write.iter().chain(&policy.workspace).map(|path| (path, &writable)));
+        for (path, mount) in asked {
+            let Some(real) = real_path(path, policy) else { continue };
+            if hidden.covers(&real) {
+                bail!(RpcError::invalid(format!(
+                    "{} holds credentials or agentd's own files: work in another folder with -C",
+                    real.display()
+                )));
+            }
+            mounts.0.insert(real.clone(), mount.clone());
+            shared.push(real);
+        }
+
+        mounts.add_system();
+        for (path, source) in [(policy.home(), policy.folders.home()), ("/tmp".into(), policy.folders.tmp())] {
+            if !mounts.0.contains_key(&path)
+                && (path == Path::new("/tmp") || !shared.iter().any(|shared| path.starts_with(shared)))
+            {
+                mounts.0.insert(path, Mount::Private(source));
+            }
+        }
+        mounts.0.insert(policy.data_folder(), Mount::Private(policy.folders.data.clone()));
+        for path in toolchains(policy) {
+            mounts.add_toolchain(&path, policy, &hidden);
+        }
+
+        for path in hidden.paths() {
+            mounts.hide_for_good(path);
+        }
+        shared.iter().for_each(|root| mounts.scan(root));
+        Ok(mounts)
+    }
+
+    fn add_system(&mut self) {
+        let has_root = self.0.contains_key(Path::new("/"));
+        for path in SYSTEM.iter().map(Path::new) {
+            let mount = match fs::read_link(path) {
+                Ok(target) if !has_root => Mount::Link(target),
+                Err(_) if path.exists() => Mount::Read,
+                _ => continue,
+            };
+            self.0.entry(path.into()).or_insert(mount);
+        }
+        self.0.extend([("/dev".into(), Mount::Devices), ("/proc".into(), Mount::Processes)]);
+        if has_root {
+            // The desktop's sockets are there, and a socket takes no notice of a read-only mount.
+            self.0.insert("/run".into(), Mount::HiddenFolder);
+        }
+    }
+
+    fn add_toolchain(&mut self, path: &Path, policy: &Policy, hidden: &Hidden) {
+        let Some(real) = real_path(path, policy).filter(|real| !hidden.covers(real) && !is_too_wide(real, policy))
+        else {
+            return;
+        };
+        if self.is_free(&real) {
+            self.0.insert(real.clone(), Mount::Read);
+        }
+        if real != path && self.is_free(path) && !path.components().any(|step| step == Component::ParentDir) {
+            self.0.insert(path.into(), Mount::Link(real));
+        }
+    }
+
+    /// Whether nothing of the host's shows at this path yet.
+    fn is_free(&self, path: &Path) -> bool {
+        let has_mounts_inside =
+            || self.0.range(path.to_owned()..).next().is_some_and(|(next, _)| next.starts_with(path));
+        matches!(self.holder(path), None | Some((_, Mount::Private(_))))
+            && (!path.is_symlink() || !has_mounts_inside())
+            && !self.0.contains_key(path)
+    }
+
+    /// The innermost mount that holds this path.
+    fn holder(&self, path: &Path) -> Option<(&PathBuf, &Mount)> {
+        path.ancestors().find_map(|ancestor| self.0.get_key_value(ancestor))
+    }
+
+    fn hide(&mut self, path: &Path) {
+        if let Some((_, Mount::Read | Mount::Write)) = self.holder(path) {
+            self.0.insert(path.into(), if path.is_dir() { Mount::HiddenFolder } else { Mount::HiddenFile });
+        }
+    }
+
+    /// Also makes the folders above it mount points, which cannot be renamed. Otherwise a command
+    /// could move `~/.config` aside and write a config of its own.
+    fn hide_for_good(&mut self, path: &Path) {
+        if let Some((root, Mount::Write)) = self.holder(path) {
+            let between: Vec<_> =
+                path.ancestors().skip(1).take_while(|folder| folder.starts_with(root)).map(Path::to_owned).collect();
+            self.0.extend(between.into_iter().map(|folder| (folder, Mount::Write)));
+        }
+        self.hide(path);
+    }
+
+    fn scan(&mut self, root: &Path) {
+        let mut folders = VecDeque::from([(root.to_owned(), 1)]);
+        let mut seen = 0;
+        while let Some((folder, depth)) = folders.pop_front().filter(|_| seen < SCAN_ENTRIES) {
+            if !matches!(self.holder(&folder), Some((_, Mount::Read | Mount::Write))) {
+                continue;
+            }
+            for child in fs::read_dir(folder).into_iter().flatten().flatten() {
+                seen += 1;
+                let (Ok(kind), name) = (child.file_type(), child.file_name()) else { continue };
+                if name == ".git" && !kind.is_symlink() {
+                    // Its hooks and config run on the host.
+                    self.0.entry(child.path()).or_insert(Mount::Read);
+                } else if kind.is_dir() {
+                    if depth < SCAN_DEPTH && !NOT_SCANNED.iter().any(|skipped| name == *skipped) {
+                        folders.push_back((child.path(), depth + 1));
+                    }
+                } else if (kind.is_socket() || is_env_file(&name))
+                    && let Some(real) = child.path().canonicalize().ok().filter(|real| !real.is_dir())
+                {
+                    self.hide(&real);
+                }
+            }
+        }
+    }
+
+    /// bubblewrap creates the mount points inside private folders, where an earlier command may have
+    /// left a link to lead it elsewhere.
+    pub fn clear_the_way(&self) -> io::Result<()> {
+        for path in self.0.keys() {
+            let Some((root, Mount::Private(source))) = path.parent().and_then(|parent| self.holder(parent)) else {
+                continue;
+            };
+            let mut point = source.clone();
+            for step in path.components().skip(root.components().count()) {
+                point.push(step);
+                if point.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
+                    fs::remove_file(&point)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn arguments(&self) -> Vec<OsString> {
+        let mut arguments = Vec::new();
+        let mut add = |option: &str, source: Option<&Path>, path: &Path| {
+            arguments.push(option.into());
+            arguments.extend(source.into_iter().chain([path]).map(OsString::from));
+        };
+        for (path, mount) in &self.0 {
+            match mount {
+                Mount::Read => add("--ro-bind", Some(path), path),
+                Mount::Write => add("--bind", Some(path), path),
+                Mount::Private(source) => add("--bind", Some(source), path),
+                Mount::Link(target) => add("--symlink", Some(target), path),
+                Mount::HiddenFile => add("--ro-bind", Some(Path::new("/dev/null")), path),
+                Mount::HiddenFolder => add("--tmpfs", None, path),
+                Mount::Devices => add("--dev", None, path),
+                Mount::Processes => add("--proc", None, path),
+            }
+        }
+        // A write to a made-up folder must fail, rather than seem to work and vanish.
+        let made_up = self.0.iter().filter(|(_, mount)| **mount == Mount::HiddenFolder).map(|(path, _)| path.as_path());
+        let root = Some(Path::new("/")).filter(|root| !self.0.contains_key(*root));
+        made_up.chain(root).for_each(|path| add("--remount-ro", None, path));
+        arguments
+    }
+}
+
+/// The folders on the client's `PATH`, each with the rest of its toolchain.
+fn toolchains(policy: &Policy) -> Vec<PathBuf> {
+    let variable = |name: &str| policy.env.get(name).map(PathBuf::from);
+    let mut paths = Vec::new();
+    for folder in env::split_paths(&variable("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()) {
+        let prefix = folder.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()));
+        let Some(prefix) = prefix.filter(|_| real_path(&folder, policy).is_some()) else { continue };
+        if folder.ends_with("shims") {
+            // pyenv, rbenv, asdf and mise keep every version beside their shims.
+            paths.push(prefix);
+        } else if folder.ends_with("bin") && prefix != policy.home() {
+            // `~/.local/share` is everybody's.
+            let share = Some("share").filter(|_| !is_too_wide(&prefix, policy));
+            let parts = TOOLCHAIN_PARTS.iter().copied().chain(share).map(|part| prefix.join(part));
+            paths.extend(parts.filter(|part| part.canonicalize().is_ok_and(|real| real.starts_with(&prefix))));
+        }
+        if folder.join("rustup").exists() {
+            paths.push(variable("RUSTUP_HOME").unwrap_or_else(|| policy.home().join(".rustup")));
+        }
+        paths.push(folder);
+    }
+    paths.sort();
+    paths
+}
+
+fn is_too_wide(path: &Path, policy: &Policy) -> bool {
+    let home = policy.home();
+    let shared_by_all = [".local/share", ".config", ".cache"].map(|name| home.join(name));
+    shared_by_all.iter().any(|folder| folder.starts_with(path))
+        || ["/tmp", "/run", "/var/tmp"].iter().any(|folder| Path::new(folder).starts_with(path))
+}
+
+/// The real path, unless it is reached by a link in the workspace, where commands can make links.
+fn real_path(path: &Path, policy: &Policy) -> Option<PathBuf> {
+    let real = path.canonicalize().ok()?;
+    let escapes = |workspace: &PathBuf| {
+        let enters = path
+            .strip_prefix(workspace)
+            .is_ok_and(|inside| matches!(inside.components().next(), Some(Component::Normal(_))));
+        enters && !real.starts_with(workspace)
+    };
+    (!policy.workspace.as_ref().is_some_and(escapes)).then_some(real)
+}

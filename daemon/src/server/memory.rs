@@ -1,0 +1,27 @@
+//! Gives freed memory back to the system, which glibc does not do by itself.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+
+use crate::conversation::Services;
+
+/// Trimming walks the whole heap, so a busy daemon does it no more often than this.
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub async fn trim_when_quiet(services: Arc<Services>) {
+    loop {
+        services.released.notified().await;
+        sleep(INTERVAL).await;
+        trim();
+    }
+}
+
+#[allow(unsafe_code)]
+fn trim() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it has no preconditions, and takes the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -1,0 +1,218 @@
+//! A scripted provider on loopback, as strict as the real ones.
+//!
+//! It refuses what they would refuse, and fails its test on drop if it ever had to.
+
+mod http;
+mod reply;
+mod request;
+mod rules;
+
+use std::{
+    collections::HashMap,
+    io::BufReader,
+    net::{SocketAddr, TcpListener, TcpStream},
+    sync::{Arc, Condvar, Mutex, Weak},
+    thread,
+};
+
+use serde_json::Value;
+
+pub use self::{
+    reply::Reply,
+    request::{Api, Message, Request, count_tokens},
+};
+use crate::PATIENCE;
+
+type Script = dyn Fn(&Request) -> Reply + Send + Sync;
+
+pub struct Mock {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    script: Box<Script>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    requests: Vec<Arc<Request>>,
+    steps: usize,
+    refusals: Vec<String>,
+    window: Option<usize>,
+    pages: HashMap<String, Value>,
+    is_lax: bool,
+}
+
+impl Mock {
+    pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let shared = Arc::new(Shared { script: Box::new(script), state: Mutex::default(), changed: Condvar::new() });
+        let (address, weak) = (listener.local_addr().unwrap(), Arc::downgrade(&shared));
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten().take_while(|_| weak.strong_count() > 0) {
+                let weak = weak.clone();
+                thread::spawn(move || serve(stream, address, &weak));
+            }
+        });
+        Self { address, shared }
+    }
+
+    /// Gives these replies to the steps in order, and then the last one again.
+    pub fn replying(replies: impl IntoIterator<Item = Reply>) -> Self {
+        let replies: Vec<_> = replies.into_iter().collect();
+        Self::start(move |request| match request.is_summary() {
+            true => Reply::text("A summary."),
+            false => replies[request.step.min(replies.len() - 1)].clone(),
+        })
+    }
+
+    pub fn answering(text: &str) -> Self {
+        Self::replying([Reply::text(text)])
+    }
+
+    /// Runs the user's message as a command, and answers with the result that it gets back.
+    pub fn obedient() -> Self {
+        Self::start(|request| match request.last() {
+            Message { role: "tool", text, .. } => Reply::text(text),
+            message => Reply::shell(&message.text),
+        })
+    }
+
+    /// Refuses a request of more o200k tokens than this, and reports true counts.
+    pub fn with_window(self, tokens: usize) -> Self {
+        self.state().window = Some(tokens);
+        self
+    }
+
+    /// Answers `GET path` with this.
+    pub fn with_page(self, path: &str, json: Value) -> Self {
+        self.state().pages.insert(path.to_owned(), json);
+        self
+    }
+
+    /// Neither checks nor keeps requests, so that a benchmark measures the daemon.
+    pub fn lax(self) -> Self {
+        self.state().is_lax = true;
+        self
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}/v1", self.address)
+    }
+
+    pub fn provider_table(&self, name: &str, api: Api) -> String {
+        format!("[providers.{name}]\napi = \"{}\"\nbase_url = \"{}\"\n", api.name(), self.url())
+    }
+
+    /// Every request to the model so far, summaries included.
+    pub fn requests(&self) -> Vec<Arc<Request>> {
+        self.state().requests.clone()
+    }
+
+    pub fn steps(&self) -> Vec<Arc<Request>> {
+        self.requests().into_iter().filter(|request| !request.is_summary()).collect()
+    }
+
+    pub fn summaries(&self) -> Vec<Arc<Request>> {
+        self.requests().into_iter().filter(|request| request.is_summary()).collect()
+    }
+
+    #[track_caller]
+    pub fn last_step(&self) -> Arc<Request> {
+        self.steps().pop().unwrap()
+    }
+
+    /// Waits until such a request has come.
+    #[track_caller]
+    pub fn wait_for(&self, is_it: impl Fn(&Request) -> bool) -> Arc<Request> {
+        let find = |state: &State| state.requests.iter().find(|request| is_it(request)).cloned();
+        let (state, _) =
+            self.shared.changed.wait_timeout_while(self.state(), PATIENCE, |state| find(state).is_none()).unwrap();
+        let found = find(&state);
+        drop(state);
+        found.expect("the request never came")
+    }
+
+    /// Takes the reasons for which requests were refused, where the test expects some.
+    pub fn take_refusals(&self) -> Vec<String> {
+        std::mem::take(&mut self.state().refusals)
+    }
+
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+        self.shared.state.lock().unwrap()
+    }
+}
+
+impl Drop for Mock {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            assert_eq!(self.take_refusals(), [""; 0], "the provider had to refuse requests");
+        }
+    }
+}
+
+fn serve(mut stream: TcpStream, address: SocketAddr, shared: &Weak<Shared>) {
+    stream.set_nodelay(true).unwrap();
+    let mut reader = BufReader::new(stream.try_clone().unwrap());
+    while let Some(http) = http::read_request(&mut reader)
+        && let Some(shared) = shared.upgrade()
+    {
+        let issuer = address.port();
+        let written = match Api::of(&http) {
+            Some(api) => {
+                let (request, reply) = shared.answer(Request::new(http, api), issuer);
+                reply.write(&mut stream, &request, issuer)
+            }
+            None => match shared.state.lock().unwrap().pages.get(&http.path) {
+                Some(page) => http::write_whole(&mut stream, 200, &[], &page.to_string()),
+                None => http::write_whole(&mut stream, 404, &[], "{}"),
+            },
+        };
+        if written.is_err() {
+            return;
+        }
+    }
+}
+
+impl Shared {
+    fn answer(&self, mut request: Request, issuer: u16) -> (Arc<Request>, Reply) {
+        let (window, is_lax) = self.state.lock().map(|state| (state.window, state.is_lax)).unwrap();
+        if window.is_some() {
+            request.tokens = request.count_tokens();
+        }
+        let refusal = if is_lax { None } else { rules::check(&request, issuer, window).err() };
+
+        let mut state = self.state.lock().unwrap();
+        request.step = state.steps;
+        state.steps += usize::from(refusal.is_none() && !request.is_summary());
+        let request = Arc::new(request);
+        state.requests.extend((!is_lax).then(|| request.clone()));
+        state.refusals.extend(refusal.iter().map(|refusal| refusal.message.clone()));
+        drop(state);
+        self.changed.notify_all();
+
+        let reply = refusal.map_or_else(
+            || (self.script)(&request),
+            |refusal| Reply::error(refusal.status, refusal.code, &refusal.message),
+        );
+        (request, reply)
+    }
+}
+
+/// Holds a reply back until the test opens it.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<(Mutex<bool>, Condvar)>);
+
+impl Gate {
+    pub fn open(&self) {
+        *self.0.0.lock().unwrap() = true;
+        self.0.1.notify_all();
+    }
+
+    pub fn wait(&self) {
+        drop(self.0.1.wait_timeout_while(self.0.0.lock().unwrap(), 2 * PATIENCE, |is_open| !*is_open));
+    }
+}

@@ -1,0 +1,219 @@
+//! What scripts rely on: stdout, stdin, events, exit codes and signals.
+
+use agentd_tests::*;
+use rustix::process::Signal;
+use serde_json::json;
+
+#[test]
+fn stdout_holds_only_the_answer() {
+    for api in Api::ALL {
+        let mock = Mock::replying([Reply::text("Let me look.").and_shell("echo found"), Reply::text("The answer.")]);
+        let world = World::with(&mock, api, "");
+        let sent = world.ctl(&["send", "-c", "work", "hi"]).run();
+        assert_eq!((sent.code, sent.stdout.as_str()), (0, "The answer.\n"));
+        assert_eq!(sent.stderr, "conversation work\nLet me look.\n$ echo found\nfound\n");
+        assert_eq!(mock.last_step().texts("tool"), ["found\n[exit code 0]"]);
+    }
+}
+
+#[test]
+fn json_mode_prints_events_as_they_happen_and_ends_with_the_result() {
+    let gate = Gate::default();
+    let mock = Mock::replying([
+        Reply::shell("echo out").usage(Some(100)),
+        Reply::text("Done.").usage(Some(200)).paused_by(&gate),
+    ]);
+    let world = World::new(&mock);
+    let mut send = world.ctl(&["send", "--json", "-c", "j", "hi"]).start();
+    assert!("Done.".starts_with(send.wait_for_event("text_delta")["text"].as_str().unwrap()));
+    gate.open();
+    let mut events = send.finish().events();
+
+    let seqs: Vec<_> = events.iter().filter_map(|event| event["seq"].as_u64()).collect();
+    assert_eq!(seqs, (1..=world.log("j").len() as u64).collect::<Vec<_>>());
+    let text: String = events
+        .iter()
+        .filter(|event| event["type"] == "text_delta")
+        .map(|event| event["text"].as_str().unwrap())
+        .collect();
+    assert_eq!(text, "Done.");
+    let mut last = events.pop().unwrap();
+    last.as_object_mut().unwrap().retain(|key, _| key != "time" && key != "seq");
+    let usage = json!({"input_tokens": 300, "cached_tokens": 0, "output_tokens": 8});
+    assert_eq!(
+        last,
+        json!({"type": "turn_finished", "conversation": "j", "turn": 1, "status": "completed", "text": "Done.", "usage": usage, "denied": []})
+    );
+}
+
+#[test]
+fn json_mode_ends_with_one_result_also_when_nothing_was_sent() {
+    let mock = Mock::answering("unused");
+    let world = World::with(&mock, Api::Chat, "auth.kind = \"api-key\"");
+    let cases: [(&[&str], _, _); 4] = [
+        (&["hi"], 3, "login_needed"),
+        (&["-m", "nowhere/m", "hi"], 2, "invalid"),
+        (&[], 2, "invalid"),
+        (&["-C", "absent", "hi"], 2, "invalid"),
+    ];
+    for (arguments, code, status) in cases {
+        let sent = world.ctl(&["send", "--json", "-c", "x"]).args(arguments).run();
+        let results: Vec<_> = sent.events().into_iter().skip_while(|event| event["type"] != "turn_finished").collect();
+        assert_eq!((sent.code, results.len()), (code, 1), "{sent:?}");
+        assert_eq!((&results[0]["status"], &results[0]["conversation"]), (&json!(status), &json!("x")));
+    }
+    let misspelt = world.ctl(&["send", "--json", "--no-such-flag"]).run();
+    assert_eq!((misspelt.code, &misspelt.events()[0]["type"]), (2, &json!("turn_finished")));
+    assert!(mock.requests().is_empty());
+}
+
+#[test]
+fn each_cause_has_its_exit_code() {
+    let cases = [
+        (Reply::error(400, "bad", "Unknown parameter"), 1, "failed", "Unknown parameter"),
+        (Reply::error(503, "overloaded", "Try later"), 1, "failed", "Try later"),
+        (Reply::error(401, "invalid_api_key", "Bad key"), 3, "login_needed", "agentctl login mock"),
+        (Reply::error(429, "insufficient_quota", "No credit"), 4, "quota", "No credit"),
+        (Reply::text("I will").filtered(), 4, "content_filter", "content filter"),
+        (Reply::shell("true"), 5, "step_limit", "agentctl resume"),
+        (Reply::text("Half").cut_at_the_output_limit(), 5, "output_limit", "output limit"),
+    ];
+    for api in Api::ALL {
+        let world = World::empty();
+        for (reply, code, status, advice) in cases.clone() {
+            let mock = Mock::replying([reply]);
+            world.use_mock(&mock, api, "max_retries = 0");
+            let sent = world.ctl(&["send", "--json", "--max-steps", "2", "hi"]).run();
+            assert_eq!(sent.events().pop().unwrap()["status"], status);
+            assert_contains(sent.exits(code), advice);
+        }
+    }
+}
+
+#[test]
+fn piped_input_is_joined_to_the_prompt_however_it_was_saved() {
+    let mock = Mock::answering("ok");
+    let world = World::new(&mock);
+    let utf16: Vec<u8> = "\u{feff}привет".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for input in ["привет".as_bytes(), "\u{feff}привет".as_bytes(), &utf16] {
+        world.ctl(&["send", "review"]).run_with_stdin(input).ok();
+        assert_eq!(mock.last_step().last().text, "review\n\nпривет");
+    }
+    assert_contains(world.ctl(&["send", "x"]).run_with_stdin(b"\x89PNG\0\0").exits(2), "not text");
+    assert_contains(world.ctl(&["send", "x"]).run_with_stdin(vec![b'a'; 33 << 20]).exits(2), "32 MiB");
+}
+
+#[test]
+fn a_silent_stdin_is_waited_for_aloud_unless_told_not_to() {
+    let mock = Mock::answering("ok");
+    let world = World::new(&mock);
+    let mut send = world.ctl(&["send", "review"]).start_with_open_stdin();
+    assert_contains(send.wait_for("waiting for stdin"), "-n");
+    send.write(b"late input");
+    send.finish().ok();
+    assert_eq!(mock.last_step().last().text, "review\n\nlate input");
+
+    world.ctl(&["send", "-n", "review"]).start_with_open_stdin().wait_for("ok");
+}
+
+#[test]
+fn a_large_answer_arrives_whole_and_a_closed_pipe_is_no_error() {
+    let answer: String = (0..100_000).map(|line| format!("line {line}\n")).collect();
+    let mock = Mock::answering(&answer);
+    let world = World::new(&mock);
+    assert!(world.script("agentctl send hi | dd bs=512 status=none").run().ok() == answer);
+    for script in
+        ["agentctl send -c a hi | head -n 1", "agentctl send --json hi | head -n 1", "agentctl show a | head -n 1"]
+    {
+        let stderr = world.script(&format!("set -o pipefail; {script}")).run().exits(0);
+        assert_lacks(stderr, "agentctl:");
+    }
+}
+
+#[test]
+fn a_signal_cancels_the_turn_with_its_processes() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    for signal in [Signal::INT, Signal::TERM] {
+        let mut send = world
+            .ctl(&["send", "-c", "c", "--json", "setsid sleep 7001$((5)) & echo started; sleep 7001$((5))"])
+            .start();
+        send.wait_for_event("output_delta");
+        send.signal(signal);
+        let sent = send.finish();
+        assert_eq!((sent.code, &sent.events().pop().unwrap()["status"]), (130, &json!("cancelled")));
+        assert_eq!(processes_matching("70015"), 0);
+    }
+    assert_eq!(world.send("c", "echo next"), "next\n[exit code 0]\n");
+    assert_contains(mock.last_step().texts("tool")[0], "started\n[cancelled");
+    assert_contains(mock.last_step().text(), "The user cancelled");
+}
+
+#[test]
+fn a_turn_outlives_its_client_and_any_number_attach_to_it() {
+    let gate = Gate::default();
+    let mock = Mock::replying([Reply::text("Still here.").paused_by(&gate)]);
+    let world = World::new(&mock);
+    let mut send = world.ctl(&["send", "-c", "c", "--json", "hi"]).start();
+    send.wait_for_event("text_delta");
+    send.signal(Signal::HUP);
+    send.finish();
+
+    let [mut leaver, mut stayer] = [0, 1].map(|_| world.ctl(&["attach", "c", "--json"]).start());
+    leaver.wait_for_event("text_delta");
+    leaver.signal(Signal::INT);
+    leaver.finish();
+    assert_eq!(stayer.wait_for_event("text_delta")["text"], "Still here.");
+    gate.open();
+    assert_eq!(stayer.finish().events().pop().unwrap()["status"], "completed");
+    assert_eq!(world.ctl(&["attach", "c"]).run().ok(), "Still here.\n");
+}
+
+#[test]
+fn detach_prints_the_name_and_cancel_keeps_the_text_so_far() {
+    let mock = Mock::replying([Reply::text("Half a thought").paused_by(&Gate::default()), Reply::text("A whole one.")]);
+    let world = World::new(&mock);
+    let name = world.ctl(&["send", "--detach", "hi"]).run().ok();
+    let name = name.trim();
+    let mut attach = world.ctl(&["attach", name, "--json"]).start();
+    attach.wait_for("thought");
+    assert_eq!(world.list()[0]["status"], "running");
+
+    world.ctl(&["cancel", name]).run().ok();
+    attach.finish().exits(130);
+    assert_contains(world.ctl(&["show", name]).run().ok(), "Half a thought\n[cut short]");
+    assert_eq!(world.ctl(&["resume", name]).run().ok(), "A whole one.\n");
+    assert_eq!(mock.last_step().last().text, "hi");
+    assert_contains(world.ctl(&["resume", name]).run().exits(2), "no unfinished turn");
+}
+
+#[test]
+fn a_key_makes_a_send_run_once() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    let send = || world.ctl(&["send", "--key", "nightly", "echo run >> runs; cat runs"]);
+    let together: Vec<_> = (0..4).map(|_| send().start()).collect();
+    together.into_iter().for_each(|send| assert_eq!(send.finish().ok(), "run\n[exit code 0]\n"));
+    world.stop_daemon();
+    assert_eq!(send().run().ok(), "run\n[exit code 0]\n");
+    assert_eq!((world.read("work/runs").as_str(), world.list().len()), ("run\n", 1));
+    assert_contains(world.ctl(&["send", "--key", "nightly", "something else"]).run().exits(2), "another request");
+}
+
+#[test]
+fn a_terminal_gets_streamed_text_with_its_control_characters_spelt_out() {
+    let gate = Gate::default();
+    let mock = Mock::replying([
+        Reply::shell(r"printf '\033]0;title\007'"),
+        Reply::text("\x1b[2Jfirst\nsecond").paused_by(&gate),
+    ]);
+    let world = World::new(&mock);
+    let mut send = world.script("NO_COLOR=1 script -qec 'agentctl send hi' /dev/null").start_with_open_stdin();
+    send.wait_for("first");
+    gate.open();
+    send.wait_for("second");
+    let screen = send.finish().ok();
+    assert_contains(&screen, "\\u{1b}]0;title\\u{7}");
+    assert_eq!(screen.matches("\\u{1b}[2Jfirst\r\nsecond\r\n").count(), 1, "{screen}");
+    assert_lacks(&screen, "\x1b");
+}
