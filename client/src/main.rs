@@ -4,6 +4,7 @@ mod connection;
 mod follow;
 mod launch;
 mod render;
+mod setup;
 mod terminal;
 mod verbs;
 
@@ -12,8 +13,6 @@ use std::{io, process::ExitCode};
 use agentd_protocol::{paths::Paths, rpc};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-
-use crate::verbs::*;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,29 +33,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Run one turn and print its answer
-    Send(send::Arguments),
-    /// Follow a conversation's turn to its end; leaving only detaches
-    Attach(attach::Arguments),
-    /// Cancel a conversation's running and queued turns
-    Cancel(cancel::Arguments),
-    /// Continue a turn that did not finish
-    Resume(resume::Arguments),
-    /// List the conversations, newest first
-    List(list::Arguments),
-    /// Print a conversation's whole log
-    Show(show::Arguments),
-    /// Start a conversation from another one's history, and print its name
-    Fork(fork::Arguments),
-    /// Delete conversations, with their output and files
-    Rm(rm::Arguments),
-    /// Store a provider's API key
-    Login(login::Arguments),
-    /// Show the default model and each provider's login
-    Status(status::Arguments),
-    /// Control the daemon
-    #[command(subcommand)]
-    Daemon(daemon::Arguments),
+    #[command(flatten)]
+    Conversation(verbs::Verb),
+    #[command(flatten)]
+    Setup(setup::Verb),
 }
 
 fn main() -> ExitCode {
@@ -86,17 +66,7 @@ fn main() -> ExitCode {
 fn run(verb: Verb) -> Result<ExitCode> {
     let paths = &Paths::from_env()?;
     match verb {
-        Verb::Send(arguments) => return send::run(paths, arguments),
-        Verb::Attach(arguments) => return attach::run(paths, &arguments),
-        Verb::Resume(arguments) => return resume::run(paths, arguments),
-        Verb::Daemon(arguments) => return daemon::run(paths, &arguments),
-        Verb::Cancel(arguments) => cancel::run(paths, arguments),
-        Verb::List(arguments) => list::run(paths, &arguments),
-        Verb::Show(arguments) => show::run(paths, &arguments),
-        Verb::Fork(arguments) => fork::run(paths, arguments),
-        Verb::Rm(arguments) => rm::run(paths, arguments),
-        Verb::Login(arguments) => login::run(paths, arguments),
-        Verb::Status(arguments) => status::run(paths, &arguments),
+        Verb::Conversation(verb) => verb.run(paths),
+        Verb::Setup(verb) => verb.run(paths),
     }
-    .map(|()| ExitCode::SUCCESS)
 }

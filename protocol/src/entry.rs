@@ -131,6 +131,8 @@ pub enum Content {
         text: String,
     },
     Call(Call),
+    /// The provider's own summary of everything before it.
+    Compaction,
     /// Something that only its issuer understands.
     #[serde(other)]
     Opaque,

@@ -15,19 +15,20 @@ use tempfile::TempDir;
 
 use crate::{Api, Mock, PATIENCE, Run, eventually};
 
-/// The path of `agentd` or `agentctl`, freshly built in the profile of the running test or benchmark.
+/// The path of `agentd` or `agentctl`, freshly built: for release, if the caller was.
 pub fn program(name: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let folder = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         let mut build = Command::new(env!("CARGO"));
         build
-            .args(["build", "--quiet", "--workspace", "--bins"])
-            .args(folder.ends_with("release").then_some("--release"));
+            .args(["build", "--workspace", "--bins", "--message-format=json"])
+            .args((!cfg!(debug_assertions)).then_some("--release"));
         // What cargo sets for a test would make it rebuild the dependencies that watch those variables.
         let is_for_the_test = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
         env::vars().filter(|(name, _)| is_for_the_test(name)).for_each(|(name, _)| _ = build.env_remove(name));
-        assert!(build.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success(), "the build failed");
-        folder
+        let built = build.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+        let mut messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>().flatten();
+        messages.find_map(|message| Some(Path::new(message["executable"].as_str()?).parent()?.to_owned())).unwrap()
     });
     FOLDER.join(name)
 }

@@ -4,7 +4,7 @@ use agentd_protocol::{method::Target, paths::Paths};
 use anyhow::Result;
 use clap::Args;
 
-use super::send::TurnOptions;
+use super::turn::TurnOptions;
 
 #[derive(Args)]
 pub struct Arguments {

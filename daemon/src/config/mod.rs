@@ -1,6 +1,8 @@
 //! `config.toml`, which is read anew for every turn.
 
+mod compaction;
 mod provider;
+pub mod sandbox;
 
 use std::{
     collections::BTreeMap,
@@ -10,12 +12,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agentd_protocol::{entry::SandboxMode, paths::Paths, rpc::RpcError};
+use agentd_protocol::{paths::Paths, rpc::RpcError};
 use serde::Deserialize;
 use toml::Spanned;
 
-use self::provider::ProviderTable;
-pub use self::provider::{Api, AuthKind, Provider};
+pub use self::{
+    compaction::Compaction,
+    provider::{Api, AuthKind, Provider, Strategy},
+};
+use self::{
+    provider::ProviderTable,
+    sandbox::{Project, Sandbox},
+};
 use crate::{files, text};
 
 const DEFAULT_MAX_STEPS: u32 = 250;
@@ -44,38 +52,6 @@ struct ConfigFile {
     sandbox: Sandbox,
     #[serde(default)]
     projects: BTreeMap<PathBuf, Project>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Compaction {
-    /// Past this size, a summary is requested in the background.
-    pub threshold: Option<Size>,
-    /// No request is larger than this.
-    pub limit: Size,
-}
-
-/// A fraction of the usable window, or a number of tokens.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
-pub struct Size(f64);
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Sandbox {
-    pub mode: Option<SandboxMode>,
-    /// The client's variables that commands get beyond the built-in list.
-    pub env: Vec<String>,
-    pub read: Vec<PathBuf>,
-    pub write: Vec<PathBuf>,
-    /// The `bwrap` program, where it is not in a system folder.
-    pub bubblewrap: Option<PathBuf>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Project {
-    sandbox: Sandbox,
 }
 
 /// A mistake in the file: where, under which key, and what.
@@ -160,58 +136,6 @@ impl Config {
 
     fn provider_names(&self) -> String {
         self.providers.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
-    }
-
-    /// `[sandbox]` with the tables of the projects that hold this workspace laid over it, and with
-    /// absolute paths.
-    pub fn sandbox(&self, workspace: Option<&Path>) -> Sandbox {
-        let home = self.user_home.as_deref();
-        let config_dir = self.path.parent().unwrap_or(&self.path);
-        let mut tables = vec![(config_dir.to_owned(), &self.sandbox)];
-        for (root, project) in &self.projects {
-            if let Ok(root) = resolve_path(root, config_dir, home).canonicalize()
-                && workspace.is_some_and(|workspace| workspace.starts_with(&root))
-            {
-                tables.push((root, &project.sandbox));
-            }
-        }
-        tables[1..].sort_by(|(a, _), (b, _)| a.cmp(b));
-        let mut merged = Sandbox::default();
-        for (base, table) in tables {
-            let resolve = |path: &PathBuf| resolve_path(path, &base, home);
-            merged.mode = table.mode.or(merged.mode);
-            merged.bubblewrap = table.bubblewrap.as_ref().map(resolve).or(merged.bubblewrap);
-            merged.env.extend_from_slice(&table.env);
-            merged.read.extend(table.read.iter().map(resolve));
-            merged.write.extend(table.write.iter().map(resolve));
-        }
-        merged
-    }
-}
-
-impl Default for Compaction {
-    fn default() -> Self {
-        Self { threshold: None, limit: Size(0.9) }
-    }
-}
-
-impl Size {
-    pub fn tokens(self, usable: u64) -> u64 {
-        let tokens = if self.0 <= 1.0 { self.0 * usable as f64 } else { self.0 };
-        usable.min(tokens as u64)
-    }
-}
-
-impl TryFrom<f64> for Size {
-    type Error = &'static str;
-
-    fn try_from(value: f64) -> Result<Self, Self::Error> {
-        // A number up to 100 is most likely meant as a percentage.
-        if (value > 0.0 && value <= 1.0) || value > 100.0 {
-            Ok(Self(value))
-        } else {
-            Err("expected a fraction such as 0.6, or a number of tokens above 100")
-        }
     }
 }
 

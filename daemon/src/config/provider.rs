@@ -1,6 +1,12 @@
 //! `[providers.NAME]` tables, and the built-in presets that they can start from.
 
-use std::{collections::BTreeMap, num::NonZeroU64, path::PathBuf, sync::LazyLock, time::Duration};
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU16, NonZeroU64},
+    path::PathBuf,
+    sync::LazyLock,
+    time::Duration,
+};
 
 use agentd_protocol::paths::Paths;
 use reqwest::Url;
@@ -21,6 +27,8 @@ pub struct Provider {
     pub auth: Option<Auth>,
     pub idle_timeout: Duration,
     pub max_retries: u32,
+    pub max_concurrent_requests: Option<NonZeroU16>,
+    pub compaction: Strategy,
     pub ca_file: Option<PathBuf>,
     pub proxy: Option<String>,
     context_window: Option<Window>,
@@ -32,6 +40,19 @@ pub struct Provider {
 pub enum Api {
     Responses,
     Chat,
+}
+
+/// Who compacts a conversation with this provider.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Strategy {
+    /// We do, with a readable summary from the model.
+    #[default]
+    Summary,
+    /// The provider does, when we call `/responses/compact`.
+    Endpoint,
+    /// The provider does, within a step, by `context_management`.
+    Inline,
 }
 
 #[derive(Clone, Deserialize)]
@@ -59,6 +80,8 @@ pub(super) struct ProviderTable {
     context_window: Option<Window>,
     idle_timeout_secs: Option<NonZeroU64>,
     max_retries: Option<u32>,
+    max_concurrent_requests: Option<NonZeroU16>,
+    compaction: Option<Strategy>,
     ca_file: Option<PathBuf>,
     proxy: Option<String>,
     #[serde(default)]
@@ -108,7 +131,7 @@ impl ProviderTable {
         }
         let mut models = preset.map(|preset| preset.models.clone()).unwrap_or_default();
         models.extend(self.models);
-        Ok(Provider {
+        let provider = Provider {
             name: name.to_owned(),
             api: self
                 .api
@@ -125,8 +148,14 @@ impl ProviderTable {
             ca_file: self.ca_file.map(|file| resolve_path(&file, &paths.config_dir, paths.user_home.as_deref())),
             proxy: self.proxy,
             context_window: self.context_window,
+            max_concurrent_requests: self.max_concurrent_requests.or_else(|| preset?.max_concurrent_requests),
+            compaction: self.compaction.unwrap_or_default(),
             models,
-        })
+        };
+        if provider.compaction != Strategy::Summary && provider.api != Api::Responses {
+            return Err("`compaction` by the provider needs api = \"responses\"".into());
+        }
+        Ok(provider)
     }
 }
 

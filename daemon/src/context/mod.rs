@@ -112,6 +112,7 @@ impl Context {
             tools: &tools::DEFINITIONS,
             items: self.record.iter().map(|record| &record.item).chain(&self.items).cloned().collect(),
             cache_key: self.log.id().to_string(),
+            compact_at: None,
         }
     }
 

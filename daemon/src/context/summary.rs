@@ -95,6 +95,7 @@ impl Request {
                 tools: &[],
                 items: vec![Item::new(0, Message::Note(request))],
                 cache_key: self.prompt.cache_key.clone(),
+                compact_at: None,
             };
             summary = self.ask(&prompt, replaced, usage).await?;
         }
@@ -155,7 +156,7 @@ fn transcript(items: &[Arc<Item>]) -> String {
             Message::Reply(reply) => reply.parts.iter().for_each(|part| match &part.content {
                 Content::Text { text } => add("You", text),
                 Content::Call(call) => add("You ran", &call.describe()),
-                Content::Reasoning { .. } | Content::Opaque => {}
+                Content::Reasoning { .. } | Content::Compaction | Content::Opaque => {}
             }),
         }
     }

@@ -194,7 +194,7 @@ fn texts(item: &Item) -> impl Iterator<Item = &String> {
     let parts = parts.iter().flat_map(|part| match &part.content {
         Content::Text { text } | Content::Reasoning { text } => [Some(text), None],
         Content::Call(call) => [Some(&call.arguments), Some(&call.id)],
-        Content::Opaque => [None, None],
+        Content::Compaction | Content::Opaque => [None, None],
     });
     [first, second].into_iter().chain(parts).flatten()
 }

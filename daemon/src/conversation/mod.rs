@@ -32,9 +32,8 @@ pub use self::{
     registry::Registry,
 };
 use crate::{
-    auth::Logins,
     context::Windows,
-    http::Clients,
+    provider::Models,
     sandbox::Folders,
     store::{KeyHash, Log},
 };
@@ -45,9 +44,8 @@ const MAX_QUEUED_TURNS: usize = 256;
 /// What all conversations share.
 pub struct Services {
     pub paths: Paths,
-    pub logins: Arc<Logins>,
-    pub clients: Clients,
-    pub windows: Arc<Windows>,
+    pub models: Arc<Models>,
+    windows: Arc<Windows>,
     /// Ends every turn as interrupted.
     pub stop: CancellationToken,
     /// Sets every turn aside at its next step, for the next daemon.
@@ -55,6 +53,20 @@ pub struct Services {
     pub workers: TaskTracker,
     /// Notified when a conversation has let go of its memory.
     pub released: Notify,
+}
+
+impl Services {
+    pub fn new(paths: &Paths, models: Arc<Models>) -> Self {
+        Self {
+            paths: paths.clone(),
+            models,
+            windows: Arc::default(),
+            stop: CancellationToken::new(),
+            suspend: CancellationToken::new(),
+            workers: TaskTracker::new(),
+            released: Notify::new(),
+        }
+    }
 }
 
 pub struct Conversation {

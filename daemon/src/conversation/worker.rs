@@ -25,7 +25,7 @@ use super::{
 use crate::{
     config::Config,
     context::{self, Compactor, Context},
-    provider::{Failure, Model},
+    provider::Failure,
     sandbox::{Container, Policy},
 };
 
@@ -205,8 +205,8 @@ impl Worker {
         let env = env.unwrap_or(&no_env);
 
         let config = Config::load(&services.paths)?;
-        let (provider, name) = config.split_model(&job.spec.model)?;
-        let model = Arc::new(Model::new(provider, name, services.logins.access(provider, env)?, &services.clients)?);
+        let connected = job.cancel.run_until_cancelled(services.models.connect(&config, &job.spec.model, env)).await;
+        let Some(model) = connected.transpose()?.map(Arc::new) else { return Ok(Ending::Stopped) };
         let policy = policy(conversation, job, &config, env);
         if let Some(container) = &self.container
             && !container.suits(&policy).await

@@ -2,38 +2,43 @@
 
 mod chat;
 mod dialect;
+mod discovery;
 mod failure;
+mod models;
 mod prompt;
 mod responses;
 
-use std::{future::Future, io, time::Duration};
+use std::{future::Future, io, sync::Arc, time::Duration};
 
 use agentd_protocol::{
     entry::{Content, Reply},
     method::{LoginSource, Source},
-    rpc::RpcError,
 };
-use anyhow::{Result, bail};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use reqwest::{Client, RequestBuilder, Response, header};
 use secrecy::ExposeSecret;
 use sse_stream::SseByteStream;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 use self::dialect::{Dialect, Flow};
 pub use self::{
     failure::{Failure, Kind},
+    models::Models,
     prompt::{Item, Message, Prompt, Tool},
 };
 use crate::{
     auth::{self, Access},
     config::{Api, Provider},
-    http::{self, Clients},
+    http,
 };
 
 /// Far above any real reply with its framing. It bounds what an endless stream can cost.
 const MAX_STREAM_BYTES: usize = 256 << 20;
+const MAX_JSON_BYTES: usize = 32 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// One model of one provider, ready to be asked.
@@ -44,6 +49,8 @@ pub struct Model {
     pub issuer: String,
     access: Access,
     client: Client,
+    /// One for each request that the provider takes at a time.
+    slots: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,45 +70,60 @@ pub trait Observer: Send {
 impl Observer for () {}
 
 impl Model {
-    pub fn new(provider: &Provider, name: &str, access: Access, clients: &Clients) -> Result<Self> {
-        if access.source == LoginSource::Missing {
-            bail!(RpcError::login_needed(format!(
-                "there is no login for `{}`: {}, or export {}",
-                provider.name,
-                auth::how_to_log_in(provider),
-                auth::key_variable(provider)
-            )));
-        }
-        let endpoint = blake3::hash(format!("{:?} {}", provider.api, provider.public_url()).as_bytes());
-        Ok(Self {
-            issuer: format!("{}/{name}#{}", provider.name, &endpoint.to_hex()[..8]),
-            client: clients.get(provider, access.proxy.as_ref())?,
-            provider: provider.clone(),
-            name: name.to_owned(),
-            access,
-        })
-    }
-
     /// Gets a whole reply, retrying what is worth retrying.
     pub async fn ask(&self, prompt: &Prompt, purpose: Purpose, observer: &mut dyn Observer) -> Result<Reply, Failure> {
         let body = Bytes::from(self.dialect().request(self, prompt));
         let mut retries = 0;
         loop {
-            let failure = match self.stream(body.clone(), purpose, observer).await {
+            match self.stream(body.clone(), purpose, observer).await {
                 Ok(reply) => return Ok(reply),
-                Err(failure) => self.explain(failure),
-            };
-            let Some(delay) = failure.retry_delay(retries).filter(|_| retries < self.provider.max_retries) else {
-                return Err(failure);
-            };
-            tracing::warn!(model = self.issuer, "retrying in {delay:?}: {failure}");
-            observer.retry(&failure, delay);
-            sleep(delay).await;
-            retries += 1;
+                Err(failure) => self.wait_to_retry(failure, &mut retries, observer).await?,
+            }
         }
     }
 
+    /// Has the provider compact the prompt. The reply holds the opaque items that stand for it.
+    pub async fn compact(&self, prompt: &Prompt) -> Result<Reply, Failure> {
+        let body = Bytes::from(responses::compact_request(self, prompt));
+        let attempt = async || {
+            let _slot = self.slots.acquire().await;
+            let response = self.send(self.post("responses/compact", body.clone(), Purpose::Compaction)).await?;
+            responses::decode_compacted(&self.read_body(response, MAX_JSON_BYTES).await)
+        };
+        let mut retries = 0;
+        loop {
+            match attempt().await {
+                Ok(reply) => return Ok(Reply { issuer: self.issuer.clone(), ..reply }),
+                Err(failure) => self.wait_to_retry(failure, &mut retries, &mut ()).await?,
+            }
+        }
+    }
+
+    /// Returns the failure if it is final.
+    async fn wait_to_retry(
+        &self,
+        failure: Failure,
+        retries: &mut u32,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Failure> {
+        let failure = self.explain(failure);
+        let Some(delay) = failure.retry_delay(*retries).filter(|_| *retries < self.provider.max_retries) else {
+            return Err(failure);
+        };
+        tracing::warn!(model = self.issuer, "retrying in {delay:?}: {failure}");
+        observer.retry(&failure, delay);
+        *retries += 1;
+        sleep(delay).await;
+        Ok(())
+    }
+
+    async fn get_json(&self, url: reqwest::Url) -> Result<serde_json::Value, Failure> {
+        let response = self.send(self.client.get(url)).await?;
+        dialect::parse_event(&self.read_body(response, MAX_JSON_BYTES).await)
+    }
+
     async fn stream(&self, body: Bytes, purpose: Purpose, observer: &mut dyn Observer) -> Result<Reply, Failure> {
+        let _slot = self.slots.acquire().await;
         let dialect = self.dialect();
         let request = self.post(dialect.path(), body, purpose).header(header::ACCEPT, "text/event-stream");
         let response = self.send(request).await?;
@@ -177,15 +199,20 @@ impl Model {
         Err(Failure::from_response(status, &headers, &self.read_error(response).await))
     }
 
-    async fn read_error(&self, mut response: Response) -> String {
+    async fn read_error(&self, response: Response) -> String {
+        // Before the message is shortened, which could leave half of the key in it.
+        self.redact(&self.read_body(response, MAX_ERROR_BYTES).await)
+    }
+
+    /// As much as comes, up to about `limit`.
+    async fn read_body(&self, mut response: Response, limit: usize) -> String {
         let mut body = Vec::new();
-        while body.len() < MAX_ERROR_BYTES
+        while body.len() < limit
             && let Ok(Ok(Some(chunk))) = self.unless_idle(response.chunk()).await
         {
             body.extend_from_slice(&chunk);
         }
-        // Before the message is shortened, which could leave half of the key in it.
-        self.redact(&String::from_utf8_lossy(&body))
+        String::from_utf8_lossy(&body).into_owned()
     }
 
     async fn unless_idle<T>(&self, progress: impl Future<Output = T>) -> Result<T, Failure> {

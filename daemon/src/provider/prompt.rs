@@ -14,6 +14,8 @@ pub struct Prompt {
     pub items: Vec<Arc<Item>>,
     /// Groups one conversation's requests for the provider's cache.
     pub cache_key: String,
+    /// Asks the provider to compact by itself once the prompt has this many tokens.
+    pub compact_at: Option<u64>,
 }
 
 #[derive(Serialize)]

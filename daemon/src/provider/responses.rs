@@ -8,9 +8,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Failure, Message, Model, Observer, Prompt,
+    Failure, Kind, Message, Model, Observer, Prompt,
     dialect::{self, Decoder, Dialect, Flow},
 };
+
+const MIN_COMPACT_THRESHOLD: u64 = 1000;
 
 pub struct Responses;
 
@@ -20,29 +22,48 @@ impl Dialect for Responses {
     }
 
     fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8> {
-        let mut fields = json!({
-            "model": model.name,
-            "stream": true,
-            "store": false,
-            "include": ["reasoning.encrypted_content"],
-            "prompt_cache_key": prompt.cache_key,
-        });
-        if let Message::Instructions(text) = &prompt.instructions.message {
-            fields["instructions"] = json!(text);
+        let mut fields = json!({"stream": true, "store": false, "include": ["reasoning.encrypted_content"]});
+        if let Some(tokens) = prompt.compact_at {
+            fields["context_management"] =
+                json!([{"type": "compaction", "compact_threshold": tokens.max(MIN_COMPACT_THRESHOLD)}]);
         }
-        if !prompt.tools.is_empty() {
-            // Left to itself, OpenAI makes a schema strict, and with that every parameter required.
-            let tools = prompt.tools.iter().map(|tool| {
-                json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": false})
-            });
-            fields["tools"] = tools.collect();
-        }
-        dialect::request_body(&fields, "input", &prompt.items, &model.issuer, encode)
+        request_with(fields, model, prompt)
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<ResponsesDecoder>::default()
     }
+}
+
+pub fn compact_request(model: &Model, prompt: &Prompt) -> Vec<u8> {
+    request_with(json!({}), model, prompt)
+}
+
+/// All of the output is the new history, so every item is kept as it is.
+pub fn decode_compacted(body: &str) -> Result<Reply, Failure> {
+    let response: Value = dialect::parse_event(body)?;
+    let items = response["output"].as_array().into_iter().flatten().filter_map(Value::as_object);
+    let parts: Vec<_> = items.map(|item| Part { content: Content::Opaque, state: item.clone() }).collect();
+    if !parts.iter().any(|part| part.state.contains_key("encrypted_content")) {
+        return Err(Failure::new(Kind::Rejected, "the answer holds no compaction item"));
+    }
+    Ok(Reply { parts, usage: decode_usage(&response["usage"]), ..Reply::default() })
+}
+
+fn request_with(mut fields: Value, model: &Model, prompt: &Prompt) -> Vec<u8> {
+    fields["model"] = json!(model.name);
+    fields["prompt_cache_key"] = json!(prompt.cache_key);
+    if let Message::Instructions(text) = &prompt.instructions.message {
+        fields["instructions"] = json!(text);
+    }
+    if !prompt.tools.is_empty() {
+        // Left to itself, OpenAI makes a schema strict, and with that every parameter required.
+        let tools = prompt.tools.iter().map(|tool| {
+                json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": false})
+            });
+        fields["tools"] = tools.collect();
+    }
+    dialect::request_body(&fields, "input", &prompt.items, &model.issuer, encode)
 }
 
 fn encode(message: &Message, issuer: &str) -> Vec<Value> {
@@ -84,6 +105,7 @@ fn encode_reply(reply: &Reply, is_own: bool) -> Vec<Value> {
                 item["arguments"] = json!(dialect::valid_arguments(call));
             }
             Content::Reasoning { .. } | Content::Opaque if keeps_ids => {}
+            Content::Compaction if is_own => {}
             _ => return None,
         }
         Some(item)
@@ -154,15 +176,10 @@ impl Decoder for ResponsesDecoder {
         {
             self.items = output;
         }
-        let usage = &response["usage"];
         let mut reply = Reply {
             parts: self.items.into_iter().filter_map(decode_item).collect(),
             issuer: String::new(),
-            usage: usage["input_tokens"].as_u64().map(|input_tokens| Usage {
-                input_tokens,
-                cached_tokens: usage["input_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0),
-                output_tokens: usage["output_tokens"].as_u64().unwrap_or(0),
-            }),
+            usage: decode_usage(&response["usage"]),
             cut,
         };
         if !self.streamed.is_empty() && reply.text().is_empty() {
@@ -170,6 +187,14 @@ impl Decoder for ResponsesDecoder {
         }
         Ok(reply)
     }
+}
+
+fn decode_usage(usage: &Value) -> Option<Usage> {
+    usage["input_tokens"].as_u64().map(|input_tokens| Usage {
+        input_tokens,
+        cached_tokens: usage["input_tokens_details"]["cached_tokens"].as_u64().unwrap_or(0),
+        output_tokens: usage["output_tokens"].as_u64().unwrap_or(0),
+    })
 }
 
 /// Takes what any provider can read out of an item. The rest stays as its state.
@@ -194,6 +219,7 @@ fn decode_item(item: Value) -> Option<Part> {
                 text: ["summary", "content"].iter().filter_map(|key| state.get(*key)).map(joined_text).collect(),
             }
         }
+        "compaction" => Content::Compaction,
         _ => Content::Opaque,
     };
     Some(Part { content, state })

@@ -93,6 +93,31 @@ impl Policy {
     }
 }
 
+/// Runs a command in a real sandbox, with no workspace, to see whether one can start here.
+pub async fn trial(paths: &Paths, bubblewrap: Option<PathBuf>) -> Result<()> {
+    let policy = Policy {
+        mode: SandboxMode::Workspace,
+        workspace: None,
+        read: Vec::new(),
+        write: Vec::new(),
+        env: allowed_variables(&Env::new()),
+        umask: 0o077,
+        bubblewrap,
+        folders: Folders::new(paths, &format!("trial-{}", fastrand::u64(..)), true),
+        paths: paths.clone(),
+    };
+    let run = async {
+        let container = Container::start(&policy).await?;
+        let exit = container.run(&policy, "true", |_| {}, sleep(START_TIMEOUT)).await;
+        container.stop().await;
+        anyhow::ensure!(exit?.code == 0, "the sandbox starts, but no command runs in it");
+        Ok(())
+    };
+    let result = run.await;
+    policy.folders.remove()?;
+    result
+}
+
 impl Container {
     pub async fn start(policy: &Policy) -> Result<Self> {
         policy.folders.create().context("cannot create the conversation's folders")?;

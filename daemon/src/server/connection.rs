@@ -21,7 +21,7 @@ use tokio_util::{
     sync::CancellationToken,
 };
 
-use super::dispatch::{self, Api};
+use super::dispatch::{self, Api, Call};
 use crate::conversation::{Follower, Update};
 
 /// A client that does not read is not read from either, once this many requests wait on it.
@@ -72,7 +72,7 @@ async fn read_requests(reader: impl AsyncRead + Unpin, mut client: Client, api: 
             let (api, client) = (api.clone(), client.clone());
             // A task of its own, so that a client that hangs up never leaves a request half done.
             tokio::spawn(async move {
-                let following = api.handle(&client, &id, &method, params).await;
+                let following = api.handle(Call { client: &client, id: &id, method: Some(&method), params }).await;
                 drop(slot);
                 if let Some((name, follower)) = following {
                     client.hung_up.run_until_cancelled(client.forward(&name, follower, &api)).await;

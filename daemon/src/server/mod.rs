@@ -13,17 +13,16 @@ use agentd_protocol::paths::Paths;
 use anyhow::Result;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::Notify,
     time::{sleep, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::task::TaskTracker;
 
 pub use self::instance::Launch;
 use self::{dispatch::Api, instance::Instance, socket::Socket};
 use crate::{
-    auth::Logins,
     config::Config,
     conversation::{Registry, Services},
+    provider::Models,
     sandbox::Folders,
     store::Store,
 };
@@ -59,16 +58,7 @@ async fn serve(paths: &Paths, instance: &Instance) -> Result<()> {
     let mut signals =
         [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
     let store = Store::open(&paths.state_dir.join("store"))?;
-    let services = Arc::new(Services {
-        paths: paths.clone(),
-        logins: Arc::new(Logins::new(paths)),
-        clients: Default::default(),
-        windows: Arc::default(),
-        stop: CancellationToken::new(),
-        suspend: CancellationToken::new(),
-        workers: TaskTracker::new(),
-        released: Notify::new(),
-    });
+    let services = Arc::new(Services::new(paths, Arc::new(Models::new(paths))));
     if let Err(error) = Folders::remove_ephemeral(paths) {
         tracing::warn!("cannot delete the folders of ephemeral conversations: {error}");
     }

@@ -1,0 +1,62 @@
+//! What the daemon adds to a provider that takes no time, on a real disk, with syncs and the sandbox on.
+//!
+//! `cargo bench` runs every group, and `cargo bench -- turns` those whose names hold the word.
+
+mod compaction;
+mod logins;
+mod sandbox;
+mod turns;
+
+use std::{
+    path::Path,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use agentd_tests::{Api, Mock, World};
+
+fn main() {
+    let groups: [(&str, fn()); 4] =
+        [("turns", turns::run), ("compaction", compaction::run), ("sandbox", sandbox::run), ("logins", logins::run)];
+    let words: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    for (name, run) in
+        groups.into_iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| name.contains(word)))
+    {
+        println!("\n{name}");
+        run();
+    }
+}
+
+/// In the build folder, since the temporary one may be in memory.
+fn world(mock: &Mock, more_config: &str) -> World {
+    let world = World::empty_in(Path::new(env!("CARGO_TARGET_TMPDIR")));
+    world.use_mock(mock, Api::Responses, more_config);
+    world
+}
+
+/// The wall time of a whole process, which must succeed.
+fn time(command: &mut Command) -> Duration {
+    let start = Instant::now();
+    let status = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+    assert!(status.success(), "{command:?}");
+    start.elapsed()
+}
+
+fn median(samples: &[Duration]) -> Duration {
+    percentile(samples, 50)
+}
+
+fn percentile(samples: &[Duration], percent: usize) -> Duration {
+    let mut sorted = samples.to_vec();
+    sorted.sort_unstable();
+    sorted[(sorted.len() - 1) * percent / 100]
+}
+
+fn report_times(what: &str, samples: &[Duration]) {
+    let [median, slow] = [50, 95].map(|percent| percentile(samples, percent).as_secs_f64() * 1000.0);
+    report(what, format!("{median:.2} ms (p95 {slow:.2}, n = {})", samples.len()));
+}
+
+fn report(what: &str, figure: impl std::fmt::Display) {
+    println!("  {what:<58}{figure}");
+}
