@@ -6,6 +6,7 @@ use std::{
 };
 
 use agentd_protocol::{
+    approval::Answer,
     entry::{Author, Body, Entry, Outcome, Reply, Status, ToolResult},
     method::{Delta, Receipt, Source},
     rpc,
@@ -16,6 +17,8 @@ use crate::terminal::{self, Style};
 
 /// Of one command's output. The result then shows how it ended.
 const MAX_LIVE_BYTES: usize = 64 << 10;
+
+const SHOWN_PATHS: usize = 5;
 
 pub struct Renderer {
     is_json: bool,
@@ -87,6 +90,10 @@ impl Renderer {
 
     pub fn entry(&mut self, entry: &Entry, raw: &str) -> io::Result<()> {
         match &entry.body {
+            Body::Denied(_) if self.is_json => {
+                remark(&entry.body).inspect(|remark| terminal::note(remark));
+                return terminal::print(&format!("{raw}\n"));
+            }
             _ if self.is_json => return terminal::print(&format!("{raw}\n")),
             Body::Reply(reply) => self.reply(reply)?,
             Body::ToolResult(result) => self.result(result),
@@ -142,7 +149,7 @@ impl Renderer {
 
     fn result(&mut self, result: &ToolResult) {
         match self.live_bytes.remove(&result.call_id) {
-            None => self.progress(Style::Dim, &result.output),
+            None => self.progress(Style::Dim, &result_text(result)),
             Some(shown) if shown > MAX_LIVE_BYTES => {
                 let output = &result.output;
                 self.progress(Style::Dim, &output[output.ceil_char_boundary(output.len().saturating_sub(1000))..]);
@@ -213,6 +220,12 @@ pub fn print_failure_event(conversation: Option<&str>, error: &anyhow::Error) {
     let _ = terminal::print_json(&event);
 }
 
+/// For a person, who is better served by an edit's diff and the plan itself than by what the model is told.
+pub fn result_text(result: &ToolResult) -> String {
+    let plan = result.plan.as_ref().map(|steps| steps.iter().map(|step| format!("{step}\n")).collect());
+    result.diff.clone().or(plan).unwrap_or_else(|| result.output.clone())
+}
+
 /// How a command ended, unless that was plain success.
 pub fn result_remarks(result: &ToolResult) -> impl Iterator<Item = String> {
     let exit = result.exit_code.filter(|code| *code != 0).map(|code| format!("exit code {code}"));
@@ -232,11 +245,28 @@ pub fn remark(body: &Body) -> Option<String> {
         Body::Retry { reason, delay_ms } => format!("{reason}; trying again in {:.1} s", *delay_ms as f64 / 1000.0),
         Body::Notice { text } => text.clone(),
         Body::Compaction(compaction) => {
-            let form = if compaction.author == Author::Digest { "digest" } else { "summary" };
+            let form = match compaction.author {
+                Author::Model => "summary",
+                Author::Digest => "digest",
+                Author::Provider => "compaction by the provider",
+            };
             format!("compacted: a {form} now stands for the entries before {}", compaction.before)
         }
         Body::Stubs { before } => format!("to make room, the output before entry {before} is left out of the context"),
         Body::StateDropped => "the provider's own state on earlier entries is no longer sent".into(),
-        Body::TurnStarted(_) | Body::Reply(_) | Body::ToolResult(_) | Body::Unknown => return None,
+        Body::Pinned { text } => format!("pinned: {text}"),
+        Body::Unpinned { pin } => format!("removed pin {pin}"),
+        Body::ApprovalRequested { subject } => format!("approval is needed to {subject}"),
+        Body::ApprovalAnswered { answer: Answer::No, .. } => return None,
+        Body::ApprovalAnswered { .. } => "allowed".into(),
+        Body::Denied(denial) => format!("denied: {}; {} allows it", denial.subject, denial.allow_with),
+        Body::FilesChanged { paths, count } => {
+            let more = if *count > SHOWN_PATHS { format!(" and {} more", count - SHOWN_PATHS) } else { String::new() };
+            format!("changed {}{more}: `agentctl diff` shows how", paths[..paths.len().min(SHOWN_PATHS)].join(", "))
+        }
+        Body::Undone { undone_turn, .. } => format!("the changes of turn {undone_turn} were undone"),
+        Body::TurnStarted(_) | Body::Reply(_) | Body::ToolResult(_) | Body::Network { .. } | Body::Unknown => {
+            return None;
+        }
     })
 }

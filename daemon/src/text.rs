@@ -51,6 +51,13 @@ pub fn decode_file(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
+/// Empty if the two are the same.
+pub fn unified_diff(old: &str, new: &str, old_name: &str, new_name: &str) -> String {
+    // Past the time limit the diff is still right, only longer.
+    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(old, new);
+    diff.unified_diff().header(old_name, new_name).to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

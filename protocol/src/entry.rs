@@ -8,6 +8,8 @@ use std::{collections::BTreeMap, fmt, ops::AddAssign, path::PathBuf, str::FromSt
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use serde_json::{Map, Value};
 
+use crate::approval::{Answer, Denial, Subject};
+
 /// An entry's place in its log, counted from 1.
 pub type Seq = u64;
 
@@ -39,6 +41,16 @@ pub enum Body {
     Instructions {
         section: Section,
         text: String,
+        /// The files are too long for the window, so this holds their headings and paths.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        outline: bool,
+    },
+    /// A rule that is sent word for word until an `unpinned` names this entry.
+    Pinned {
+        text: String,
+    },
+    Unpinned {
+        pin: Seq,
     },
     Reply(Reply),
     ToolResult(ToolResult),
@@ -58,6 +70,30 @@ pub enum Body {
     },
     /// The provider's own state on earlier entries is no longer sent back.
     StateDropped,
+    /// The turn waits for an answer, which names this entry.
+    ApprovalRequested {
+        subject: Subject,
+    },
+    ApprovalAnswered {
+        request: Seq,
+        answer: Answer,
+    },
+    Denied(Denial),
+    /// A command asked the proxy for a connection.
+    Network {
+        host: String,
+        allowed: bool,
+    },
+    /// What the turn changed in the workspace. `paths` holds the first of `count`.
+    FilesChanged {
+        paths: Vec<String>,
+        count: usize,
+    },
+    /// The user took back that turn's changes.
+    Undone {
+        undone_turn: TurnNumber,
+        paths: Vec<String>,
+    },
     /// An entry of a newer daemon.
     #[serde(other)]
     Unknown,
@@ -75,10 +111,32 @@ pub struct TurnSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace_id: Option<String>,
     pub sandbox: SandboxMode,
+    /// What the turn may do beyond the config, without asking.
+    #[serde(flatten)]
+    pub permits: Permits,
     pub max_steps: u32,
     /// The allow-listed part of the client's environment, `PATH` included.
     pub env: BTreeMap<String, String>,
     pub umask: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Permits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git: Option<GitAccess>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<String>,
+    /// How long an approval waits for somebody to attach.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_secs: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GitAccess {
+    Read,
+    Write,
 }
 
 /// Ordered from the strictest to the widest.
@@ -157,6 +215,9 @@ pub enum Cut {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolResult {
     pub call_id: String,
+    /// The tool.
+    #[serde(default)]
+    pub name: String,
     /// The head and tail that the model gets.
     pub output: String,
     /// How much is missing between the two.
@@ -167,6 +228,28 @@ pub struct ToolResult {
     /// What the daemon adds: an error, a timeout, processes left running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// What an edit changed, for clients to show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+    /// The model's plan from here on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Vec<PlanStep>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlanStep {
+    pub text: String,
+    #[serde(default)]
+    pub status: Progress,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    #[default]
+    Pending,
+    InProgress,
+    Completed,
 }
 
 /// Replaces the entries before `before` in the context. The log keeps them.
@@ -175,10 +258,19 @@ pub struct Compaction {
     pub before: Seq,
     pub summary: String,
     pub author: Author,
-    /// Instructions in force and user messages that stay word for word.
+    /// The provider's own items for those entries. The summary is then only a digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<Reply>,
+    /// The instructions, pins, plan and user messages that stay word for word.
     pub kept: Vec<Kept>,
     /// The latest commands, a line each.
     pub commands: Vec<String>,
+    /// The files that were changed, the latest last.
+    #[serde(default)]
+    pub files: Vec<String>,
+    /// The compaction before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Seq>,
     pub tokens_before: u64,
     #[serde(default)]
     pub usage: Usage,
@@ -191,6 +283,7 @@ pub enum Author {
     Model,
     /// Built by code, since the model gave no usable summary.
     Digest,
+    Provider,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -207,8 +300,7 @@ pub struct Outcome {
     /// The final answer, or as much of it as there is.
     pub text: String,
     pub usage: Usage,
-    /// Requests for approval that were refused.
-    pub denied: Vec<String>,
+    pub denied: Vec<Denial>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -270,8 +362,26 @@ impl Call {
         let arguments: Value = serde_json::from_str(&self.arguments).unwrap_or_default();
         match arguments["command"].as_str() {
             Some(command) if self.name == "shell" => format!("$ {command}"),
+            _ if self.name == "edit" => {
+                let edits = arguments["edits"].as_array().map_or(std::slice::from_ref(&arguments), Vec::as_slice);
+                let mut paths: Vec<_> = edits.iter().filter_map(|edit| edit["path"].as_str()).collect();
+                paths.dedup();
+                format!("edit {}", paths.join(" "))
+            }
+            _ if self.name == "plan" => "plan".into(),
             _ => format!("{} {}", self.name, self.arguments),
         }
+    }
+}
+
+impl fmt::Display for PlanStep {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = match self.status {
+            Progress::Pending => ' ',
+            Progress::InProgress => '>',
+            Progress::Completed => 'x',
+        };
+        write!(formatter, "[{mark}] {}", self.text)
     }
 }
 
@@ -322,4 +432,4 @@ macro_rules! named_as_in_json {
     )*};
 }
 
-named_as_in_json!(SandboxMode, Section, Status);
+named_as_in_json!(Author, GitAccess, SandboxMode, Section, Status);

@@ -1,5 +1,6 @@
 //! What `agentd` and its clients agree on: log entries, the JSON-RPC methods and where the socket is.
 
+pub mod approval;
 pub mod entry;
 pub mod method;
 pub mod paths;

@@ -141,15 +141,21 @@ impl Finished {
     /// Its stdout, after checking that it succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert_eq!(self.code, 0, "{}\n{}", self.stdout, self.stderr);
+        self.check(0);
         self.stdout
     }
 
     /// Its stderr, after checking its exit code.
     #[track_caller]
     pub fn exits(self, code: i32) -> String {
-        assert_eq!(self.code, code, "{}\n{}", self.stdout, self.stderr);
+        self.check(code);
         self.stderr
+    }
+
+    #[track_caller]
+    fn check(&self, code: i32) {
+        let end = |text: &str| text[text.ceil_char_boundary(text.len().saturating_sub(1500))..].to_owned();
+        assert_eq!(self.code, code, "{}\n{}", end(&self.stdout), end(&self.stderr));
     }
 
     /// Each line of stdout as JSON.

@@ -2,13 +2,20 @@
 
 mod attach;
 mod cancel;
+mod compact;
+mod context;
+mod diff;
 mod fork;
+mod grants;
 mod list;
+mod pin;
 mod resume;
 mod rm;
+mod search;
 mod send;
 mod show;
 mod turn;
+mod undo;
 
 use std::process::ExitCode;
 
@@ -34,6 +41,20 @@ pub enum Verb {
     Fork(fork::Arguments),
     /// Delete conversations, with their output and files
     Rm(rm::Arguments),
+    /// Search all that was said and printed, in every conversation
+    Search(search::Arguments),
+    /// Show what a turn changed in the workspace
+    Diff(diff::Arguments),
+    /// Take back what a turn changed in the workspace
+    Undo(undo::Arguments),
+    /// Show what fills a conversation's window
+    Context(context::Arguments),
+    /// Compact a conversation now
+    Compact(compact::Arguments),
+    /// Keep a rule in a conversation word for word, or list those that are kept
+    Pin(pin::Arguments),
+    /// List or revoke the approvals that outlast their turn
+    Grants(grants::Arguments),
 }
 
 impl Verb {
@@ -46,6 +67,13 @@ impl Verb {
             Self::List(arguments) => list::run(paths, &arguments),
             Self::Show(arguments) => show::run(paths, &arguments),
             Self::Fork(arguments) => fork::run(paths, arguments),
+            Self::Search(arguments) => search::run(paths, arguments),
+            Self::Diff(arguments) => diff::run(paths, arguments),
+            Self::Undo(arguments) => undo::run(paths, arguments),
+            Self::Context(arguments) => context::run(paths, arguments),
+            Self::Compact(arguments) => compact::run(paths, arguments),
+            Self::Pin(arguments) => pin::run(paths, arguments),
+            Self::Grants(arguments) => grants::run(paths, arguments),
             Self::Rm(arguments) => rm::run(paths, arguments),
         }
         .map(|()| ExitCode::SUCCESS)

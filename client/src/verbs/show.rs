@@ -1,6 +1,8 @@
+use std::time::{Duration, UNIX_EPOCH};
+
 use agentd_protocol::{
     entry::{Body, Entry, Status},
-    method::Read,
+    method::{Messages, Read},
     paths::Paths,
 };
 use anyhow::Result;
@@ -11,23 +13,49 @@ use crate::{connection::Connection, render, terminal};
 #[derive(Args)]
 pub struct Arguments {
     name: String,
-    /// Print one JSON entry a line
+    /// Print the context as the model would get it now, rather than the log
+    #[arg(long, conflicts_with = "network")]
+    context: bool,
+    /// Print only the connections that commands asked for
+    #[arg(long)]
+    network: bool,
+    /// Print one JSON object a line
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
     let mut daemon = Connection::open(paths)?;
+    if arguments.context {
+        for message in daemon.call(&Messages { conversation: arguments.name.clone() })? {
+            match arguments.json {
+                true => terminal::print_json(&message)?,
+                false => terminal::print(&terminal::harmless(&format!("--- {}\n{}\n", message.role, message.text)))?,
+            }
+        }
+        return Ok(());
+    }
     let mut from = Some(1);
     while from.is_some() {
         let page = daemon.call(&Read { conversation: arguments.name.clone(), from })?;
         let mut text = String::new();
-        for entry in &page.entries {
-            if arguments.json {
-                text.extend([entry.get(), "\n"]);
-            } else if let Some(block) = describe(&serde_json::from_str(entry.get())?) {
-                text.extend([&terminal::harmless(block.trim_end()), "\n\n"]);
-            }
+        for json in page.entries.iter().map(|entry| entry.get()) {
+            let entry: Entry = serde_json::from_str(json)?;
+            let shown = match &entry.body {
+                Body::Network { .. } if arguments.json => Some(json.to_owned()),
+                Body::Network { host, allowed } if arguments.network => {
+                    let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(entry.time));
+                    Some(terminal::harmless(&format!(
+                        "{time}  turn {}  {}  {host}",
+                        entry.turn,
+                        if *allowed { "allowed" } else { "denied " }
+                    )))
+                }
+                _ if arguments.network => None,
+                _ if arguments.json => Some(json.to_owned()),
+                _ => describe(&entry).map(|block| terminal::harmless(block.trim_end()) + "\n"),
+            };
+            text.extend(shown.iter().flat_map(|shown| [shown.as_str(), "\n"]));
         }
         terminal::print(&text)?;
         from = page.next;
@@ -44,7 +72,7 @@ fn describe(entry: &Entry) -> Option<String> {
             ("model", [reply.text()].into_iter().chain(reply.calls().map(|call| call.describe())).chain(cut).collect())
         }
         Body::ToolResult(result) => {
-            ("output", [result.output.clone()].into_iter().chain(render::result_remarks(result)).collect())
+            ("output", [render::result_text(result)].into_iter().chain(render::result_remarks(result)).collect())
         }
         Body::Compaction(compaction) => ("agentd", vec![render::remark(&entry.body)?, compaction.summary.clone()]),
         Body::TurnQueued(spec) => ("agentd", vec![render::remark(&entry.body)?, spec.text.clone().unwrap_or_default()]),

@@ -4,10 +4,11 @@ use std::{
     env,
     path::{self, PathBuf},
     process::ExitCode,
+    time::Duration,
 };
 
 use agentd_protocol::{
-    entry::SandboxMode,
+    entry::{GitAccess, Permits, SandboxMode},
     method::{Submit, Target},
     paths::Paths,
 };
@@ -35,6 +36,15 @@ pub struct TurnOptions {
     /// What commands may do in this turn: read-only, workspace or off
     #[arg(long, value_name = "MODE")]
     sandbox: Option<SandboxMode>,
+    /// Let this turn write to the git repository, though never to its hooks or config: read or write
+    #[arg(long, value_name = "ACCESS")]
+    git: Option<GitAccess>,
+    /// Let this turn's commands reach a host: example.org, *.example.org, localhost:5432 or @packages
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_host: Vec<String>,
+    /// With nobody to ask for an approval, wait this long for somebody to attach: 90s, 10m, 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    wait: Option<Duration>,
     /// End the turn after this many replies of the model [default: 250]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_steps: Option<u32>,
@@ -67,6 +77,11 @@ impl TurnOptions {
             workspace: self.workspace.map(path::absolute).transpose().context("cannot resolve -C")?,
             cwd: env::current_dir().ok(),
             sandbox: self.sandbox,
+            permits: Permits {
+                git: self.git,
+                allow_hosts: self.allow_host,
+                wait_secs: self.wait.map(|wait| wait.as_secs_f64().ceil() as u64),
+            },
             max_steps: self.max_steps,
             env: connection::environment(),
             // It can be read only by setting it, and this process creates no file.
@@ -86,4 +101,9 @@ impl TurnOptions {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A bare number is seconds.
+fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }

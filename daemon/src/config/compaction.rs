@@ -9,6 +9,8 @@ pub struct Compaction {
     pub threshold: Option<Size>,
     /// No request is larger than this.
     pub limit: Size,
+    /// Writes the summaries in place of the conversation's own model.
+    pub model: Option<String>,
 }
 
 /// A fraction of the usable window, or a number of tokens.
@@ -18,7 +20,7 @@ pub struct Size(f64);
 
 impl Default for Compaction {
     fn default() -> Self {
-        Self { threshold: None, limit: Size(0.9) }
+        Self { threshold: None, limit: Size(0.9), model: None }
     }
 }
 

@@ -9,9 +9,10 @@ use std::{
 };
 
 use agentd_protocol::entry::{Body, SandboxMode, Section, Seq};
+use agentd_protocol::method::Pin;
 use anyhow::Result;
 
-use super::Context;
+use super::{Compactor, Context};
 use crate::{
     provider::{Item, Message},
     sandbox::{Hidden, Policy},
@@ -24,44 +25,62 @@ const FILE_NAMES: &[&str] = &["AGENTS.override.md", "AGENTS.md", "agents.md", "A
 const MAX_PROJECT_BYTES: usize = 32 << 10;
 
 /// Logs each section that differs from the one in force, with any notice about it.
-pub fn update_instructions(context: &mut Context, policy: &Policy) -> Result<()> {
-    let mut warnings = Vec::new();
-    let mut notices = Vec::new();
-    let project = join(read_files(policy, &mut warnings), &mut notices);
-    for (section, text) in [(Section::Environment, describe(policy)), (Section::Project, project)] {
-        if context.sections.get(&section).map_or("", |(_, text)| text) != text {
-            context.append(Body::Instructions { section, text })?;
-            if section == Section::Project {
-                warnings.append(&mut notices);
-            }
-        }
+pub async fn update_instructions(context: &mut Context, compactor: &mut Compactor, policy: &Policy) -> Result<()> {
+    let is_in_force =
+        |context: &Context, section, text: &str| context.sections.get(&section).map_or("", |(_, text)| text) == text;
+    let text = describe(policy);
+    if !is_in_force(context, Section::Environment, &text) {
+        context.append(Body::Instructions { section: Section::Environment, text, outline: false })?;
+    }
+
+    let (mut warnings, mut notices) = (Vec::new(), Vec::new());
+    let files = read_files(policy, &mut warnings);
+    let whole = join(files.clone(), &mut notices);
+    let mut others = context.sections.clone();
+    others.remove(&Section::Project);
+    let outline = compactor.fit_instructions(&render(&others, &context.pins), &whole, || outline(&files)).await?;
+    if outline.is_some() {
+        notices = vec![
+            "AGENTS.md would take over half of this model's window, so the model gets its outline and path".into(),
+        ];
+    }
+    let (is_outline, text) = (outline.is_some(), outline.unwrap_or_else(|| whole.clone()));
+    if !is_in_force(context, Section::Project, &text) {
+        let body = Body::Instructions { section: Section::Project, text, outline: is_outline };
+        context.log.append_with_output(context.turn, body, is_outline.then(|| whole.into()))?;
+        context.catch_up()?;
+        warnings.append(&mut notices);
     }
     warnings.into_iter().try_for_each(|text| context.append(Body::Notice { text }).map(drop))
 }
 
-pub(super) fn render(sections: &BTreeMap<Section, (Seq, String)>) -> Arc<Item> {
+pub(super) fn render(sections: &BTreeMap<Section, (Seq, String)>, pins: &[Pin]) -> Arc<Item> {
     let texts = sections.values().map(|(_, text)| text.as_str()).filter(|text| !text.is_empty());
     let texts: Vec<_> = [include_str!("prompt.md").trim_end()].into_iter().chain(texts).collect();
-    Item::new(0, Message::Instructions(texts.join("\n\n")))
+    let mut instructions = texts.join("\n\n");
+    if !pins.is_empty() {
+        instructions.push_str("\n\nRules that the user has pinned:");
+        pins.iter().for_each(|pin| instructions.extend(["\n- ", &pin.text]));
+    }
+    Item::new(0, Message::Instructions(instructions))
 }
 
 pub(super) fn render_change(section: Section, text: &str) -> String {
     let text = if text.is_empty() { "There are none now." } else { text };
-    format!(
-        "[From agentd, not the user] The {section} instructions have changed. These replace the earlier ones:\n\n{text}"
-    )
+    format!("The {section} instructions have changed. These replace the earlier ones:\n\n{text}")
 }
 
 fn describe(policy: &Policy) -> String {
     let (folder, data) = (policy.working_folder(), policy.data_folder());
+    let asking = "A host on the network or a write to .git may need the user's approval: just try, and they are asked.";
     let limits = match policy.mode {
         SandboxMode::Workspace => {
-            "They are sandboxed: no network, and only the workspace (not .git), /tmp and $HOME are writable."
+            format!("They are sandboxed: only the workspace, /tmp and $HOME are writable. {asking}")
         }
         SandboxMode::ReadOnly => {
-            "They are sandboxed: no network, the workspace is read-only, and /tmp and $HOME are writable."
+            "They are sandboxed: the workspace is read-only, and only /tmp and $HOME are writable.".into()
         }
-        SandboxMode::Off => "They are not sandboxed, so take care outside the workspace.",
+        SandboxMode::Off => "They are not sandboxed, so take care outside the workspace.".into(),
     };
     let (system, folder, data) = (std::env::consts::OS, folder.display(), data.display());
     format!(
@@ -115,4 +134,15 @@ fn join(mut files: Vec<(String, String)>, notices: &mut Vec<String>) -> String {
     let sections = files.iter().map(|(path, text)| format!("Instructions from {path}:\n\n{text}"));
     let precedence = (files.len() > 1).then(|| "Where these files disagree, the later one wins.".to_owned());
     sections.chain(precedence).collect::<Vec<_>>().join("\n\n")
+}
+
+fn outline(files: &[(String, String)]) -> String {
+    let mut outline =
+        "These instructions are too long to show. Before you act, read the files, or search them with recall."
+            .to_owned();
+    for (path, text) in files {
+        outline.extend(["\n\n", path]);
+        text.lines().filter(|line| line.starts_with('#')).for_each(|heading| outline.extend(["\n", heading]));
+    }
+    outline
 }

@@ -1,6 +1,6 @@
 //! What a compaction keeps and where it cuts. Nothing here does I/O.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use agentd_protocol::entry::{Compaction, Kept, Seq};
 
@@ -13,11 +13,14 @@ use crate::{
 };
 
 /// These are never stubbed while anything else can give way.
-pub const RECENT_RESULTS: usize = 3;
+const RECENT_RESULTS: usize = 3;
 
 /// For the heading of a kept message.
 const HEADING_TOKENS: u64 = 8;
 const COMMAND_CHARS: usize = 120;
+
+/// For the files, and again for the calls. Each compaction stores them anew.
+const MAX_LEDGER_TOKENS: u64 = 2000;
 
 /// The sizes that follow from a model's window, in tokens.
 #[derive(Clone, Copy)]
@@ -66,17 +69,51 @@ impl Budgets {
     }
 }
 
-/// A compaction, still without its summary, of the items up to entry `covered` at the most.
-pub fn compaction(context: &Context, covered: Seq, budgets: &Budgets, counter: &Counter) -> Compaction {
-    let cut = cut(&context.items, covered, budgets, counter);
+/// A compaction, still without its summary, that keeps the items from `cut` on. `changed` holds the
+/// files that the running turn has changed.
+pub fn compaction(
+    context: &Context,
+    cut: usize,
+    changed: Vec<String>,
+    budgets: &Budgets,
+    counter: &Counter,
+) -> Compaction {
     let before = context.items.get(cut).map_or(context.seq + 1, |first_kept| first_kept.seq);
-    let sections = context.sections.values().map(|(seq, _)| Kept { seq: *seq, chars: None });
-    let mut kept: Vec<_> = sections.chain(kept_messages(context, before, budgets, counter)).collect();
+    let rules = context.sections.values().map(|(seq, _)| *seq).chain(context.pins.iter().map(|pin| pin.seq));
+    let mut kept: Vec<_> = rules.map(|seq| Kept { seq, chars: None }).collect();
+    kept.extend(
+        context.plan.iter().map(|(seq, plan)| Kept { seq: *seq, chars: counter.chars_within(plan, budgets.room / 12) }),
+    );
+    kept.extend(kept_messages(context, before, budgets, counter));
     kept.sort_by_key(|kept| kept.seq);
 
-    let earlier = context.record.iter().flat_map(|record| record.compaction.commands.iter().cloned());
-    let commands = newest_within(earlier.chain(commands(&context.items[..cut])).collect(), budgets.room / 16, counter);
-    Compaction { before, kept, commands, ..Compaction::default() }
+    let earlier = context.record.as_ref().map(|record| &record.compaction);
+    let calls = earlier.into_iter().flat_map(|earlier| earlier.commands.clone()).chain(commands(&context.items[..cut]));
+    let mut files: Vec<_> = earlier
+        .into_iter()
+        .flat_map(|earlier| earlier.files.clone())
+        .chain(context.files.clone())
+        .chain(changed)
+        .rev()
+        .collect();
+    let mut seen = HashSet::new();
+    files.retain(|file| seen.insert(file.clone()));
+    files.reverse();
+    let ledger_tokens = (budgets.room / 20).min(MAX_LEDGER_TOKENS);
+    Compaction {
+        before,
+        kept,
+        commands: newest_within(calls.collect(), ledger_tokens, counter),
+        files: newest_within(files, ledger_tokens, counter),
+        previous: context.record.as_ref().map(|record| record.seq),
+        tokens_before: budgets.fixed + counter.items(&context.prompt().items),
+        ..Compaction::default()
+    }
+}
+
+/// The first step that a summary of the entries up to `covered` has not seen.
+pub fn first_unseen(items: &[Arc<Item>], covered: Seq) -> usize {
+    items.iter().position(|item| starts_step(item) && item.seq > covered).unwrap_or(items.len())
 }
 
 /// History is cut only ahead of these, so that a call never loses its result.
@@ -85,7 +122,7 @@ pub fn starts_step(item: &Item) -> bool {
 }
 
 /// The first item that stays: all that the summary has not seen, and the latest steps that fit.
-fn cut(items: &[Arc<Item>], covered: Seq, budgets: &Budgets, counter: &Counter) -> usize {
+pub fn cut(items: &[Arc<Item>], covered: Seq, budgets: &Budgets, counter: &Counter) -> usize {
     let total = counter.items(items);
     let (mut cut, mut tokens, mut steps) = (items.len(), 0, 0);
     for (index, item) in items.iter().enumerate().rev() {
@@ -167,7 +204,7 @@ const STUB_START: &str = "[output removed";
 /// The line that replaces a tool's result, if that makes it shorter.
 pub fn stub(item: &Item) -> Option<Message> {
     let Message::Result { call_id, text } = &item.message else { return None };
-    let stub = format!("{STUB_START} to save room: it is entry {} of the log]", item.seq);
+    let stub = format!("{STUB_START} to save room: recall seq {} has it]", item.seq);
     (text.len() > 2 * stub.len()).then(|| Message::Result { call_id: call_id.clone(), text: stub })
 }
 

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use agentd_protocol::entry::{Content, Usage};
-use anyhow::{Result, bail};
+use agentd_protocol::entry::{Content, Reply, Usage};
+use anyhow::{Context, Result, bail};
 use tokio::task;
 
 use super::{
-    plan::{self, Budgets},
+    NOTE_START, Settings,
+    plan::{self, Bounds, Budgets},
     record::Record,
     tokens::Counter,
 };
 use crate::{
+    config::Strategy,
     provider::{Failure, Item, Kind, Message, Model, Prompt, Purpose},
     text,
 };
@@ -22,43 +24,80 @@ const ATTEMPTS: usize = 2;
 /// Bounds what one summary can cost. Of a longer history, the middle is left to the log.
 const MAX_PIECES: u64 = 32;
 
-/// For the instructions around a piece.
-const FRAME_TOKENS: u64 = 300;
+const MIN_PIECE_TOKENS: u64 = 300;
+
+/// For the headings and roles around the instruction.
+const FRAME_TOKENS: u64 = 80;
 
 pub struct Request {
     pub model: Arc<Model>,
+    pub settings: Settings,
     /// A prompt that was just sent, or is about to be, so that the provider has it cached.
     pub prompt: Prompt,
     pub prompt_tokens: u64,
     /// The largest request that the model takes.
     pub capacity: u64,
+    pub focus: Option<String>,
     pub budgets: Budgets,
     pub counter: Counter,
 }
 
 pub struct Summary {
-    pub text: Result<String>,
+    pub written: Result<Written>,
     pub usage: Usage,
+    /// Why a way that the user chose was not taken.
+    pub fallback: Option<String>,
+}
+
+pub enum Written {
+    Text(String),
+    /// The provider's own items.
+    Native(Reply),
 }
 
 impl Request {
     pub async fn run(self) -> Summary {
         let mut usage = Usage::default();
-        let text = self.summarise(&mut usage).await;
-        Summary { text, usage }
+        let fallback = match self.as_configured(&mut usage).await {
+            Ok(Some(written)) => return Summary { written: Ok(written), usage, fallback: None },
+            Ok(None) => None,
+            Err(error) => Some(format!("the conversation's own model writes the summary, since {error:#}")),
+        };
+        let written = self.summarise(&self.model, self.capacity, &mut usage).await.map(Written::Text);
+        Summary { written, usage, fallback }
     }
 
-    async fn summarise(&self, usage: &mut Usage) -> Result<String> {
-        let mut capacity = self.capacity;
-        let mut is_whole = self.prompt_tokens + FRAME_TOKENS / 2 <= capacity;
+    /// The provider's endpoint or a cheaper model, if the config names one.
+    async fn as_configured(&self, usage: &mut Usage) -> Result<Option<Written>> {
+        let Settings { config, models, windows, env, .. } = &self.settings;
+        if self.model.provider.compaction == Strategy::Endpoint
+            && self.prompt_tokens <= self.capacity
+            && self.focus.is_none()
+        {
+            let reply = self.model.compact(&self.prompt).await.context("the provider could not compact")?;
+            *usage += reply.usage.unwrap_or_default();
+            return Ok(Some(Written::Native(Reply { usage: None, ..reply })));
+        }
+        let Some(name) = &config.compaction.model else { return Ok(None) };
+        let summarise = async {
+            let model = Arc::new(models.connect(config, name, env).await?);
+            windows.discover(&model).await;
+            self.summarise(&model, Bounds::new(windows.get(&model), &config.compaction).usable, usage).await
+        };
+        summarise.await.map(|text| Some(Written::Text(text))).context("compaction.model failed")
+    }
+
+    async fn summarise(&self, model: &Model, mut capacity: u64, usage: &mut Usage) -> Result<String> {
+        let instruction = self.instruction();
+        let mut is_whole = self.prompt_tokens + self.counter.text(&instruction) + FRAME_TOKENS <= capacity;
         let mut overflows = 0;
         loop {
             let summary = if is_whole {
-                let mut prompt = self.prompt.clone();
-                prompt.items.push(Item::new(0, Message::Note(self.instruction())));
-                self.ask(&prompt, self.prompt_tokens.saturating_sub(self.budgets.fixed), usage).await
+                let mut prompt = Prompt { compact_at: None, ..self.prompt.clone() };
+                prompt.items.push(Item::new(0, Message::Note(instruction.clone())));
+                self.ask(model, &prompt, self.prompt_tokens.saturating_sub(self.budgets.fixed), usage).await
             } else {
-                self.in_pieces(capacity, usage).await
+                self.in_pieces(model, capacity, usage).await
             };
             match summary.as_ref().err().and_then(|error| error.downcast_ref()) {
                 Some(Failure { kind: Kind::Overflow { .. }, .. }) if overflows < ATTEMPTS => {
@@ -70,10 +109,11 @@ impl Request {
         }
     }
 
-    async fn in_pieces(&self, capacity: u64, usage: &mut Usage) -> Result<String> {
+    async fn in_pieces(&self, model: &Model, capacity: u64, usage: &mut Usage) -> Result<String> {
         let summary_tokens = self.max_tokens().min(capacity / 4);
-        let piece_tokens = capacity.saturating_sub(summary_tokens + FRAME_TOKENS);
-        if piece_tokens < FRAME_TOKENS {
+        let piece_tokens =
+            capacity.saturating_sub(summary_tokens + self.counter.text(&self.instruction()) + FRAME_TOKENS);
+        if piece_tokens < MIN_PIECE_TOKENS {
             bail!("the window is too small to hold a piece of the conversation");
         }
         let (items, counter) = (self.prompt.items.clone(), self.counter.exact().await?);
@@ -97,16 +137,16 @@ impl Request {
                 cache_key: self.prompt.cache_key.clone(),
                 compact_at: None,
             };
-            summary = self.ask(&prompt, replaced, usage).await?;
+            summary = self.ask(model, &prompt, replaced, usage).await?;
         }
         Ok(summary)
     }
 
     /// Asks for a summary that is to stand for `replaced` tokens.
-    async fn ask(&self, prompt: &Prompt, replaced: u64, usage: &mut Usage) -> Result<String> {
+    async fn ask(&self, model: &Model, prompt: &Prompt, replaced: u64, usage: &mut Usage) -> Result<String> {
         let mut problem = "";
         for _ in 0..ATTEMPTS {
-            let reply = self.model.ask(prompt, Purpose::Compaction, &mut ()).await?;
+            let reply = model.ask(prompt, Purpose::Compaction, &mut ()).await?;
             *usage += reply.usage.unwrap_or_default();
             let (summary, counter) = (reply.text(), self.counter.exact().await?);
             problem = if reply.cut.is_some() {
@@ -124,7 +164,10 @@ impl Request {
 
     fn instruction(&self) -> String {
         // Most languages and most code take more than one token for a word.
-        include_str!("summarise.md").trim_end().replace("{words}", &(self.budgets.summary / 2).to_string())
+        let instruction =
+            include_str!("summarise.md").trim_end().replace("{words}", &(self.budgets.summary / 2).to_string());
+        let focus = self.focus.as_ref().map(|focus| format!("\n\nThe user wants it to dwell on this: {focus}"));
+        format!("{NOTE_START} {instruction}{}", focus.unwrap_or_default())
     }
 
     fn max_tokens(&self) -> u64 {
@@ -141,7 +184,7 @@ pub fn digest(previous: Option<&Record>, items: &[Arc<Item>], budgets: &Budgets,
         _ => None,
     });
     let said = plan::newest_within(said.collect(), budgets.summary / 2, counter).join("\n");
-    let earlier = previous.map_or("No summary could be written.", |record| &record.compaction.summary);
+    let earlier = previous.map_or("There is none: use recall.", |record| &record.compaction.summary);
     format!("{}\n{said}", counter.shorten(earlier, budgets.summary)).trim_end().to_owned()
 }
 

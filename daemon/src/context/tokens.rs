@@ -68,31 +68,35 @@ impl Meter {
     ) -> Result<u64> {
         let all: Vec<_> = [&*TOOLS, &prompt.instructions].into_iter().chain(&prompt.items).cloned().collect();
         let bytes_in = |items: &[Arc<Item>]| items.iter().map(|item| bytes(item)).sum::<u64>();
-        let believed = reported.map(|reported| (reported.items + 2, reported.tokens));
-        let believed = believed.filter(|(seen, tokens)| {
-            all.get(..*seen).is_some_and(|seen| *tokens >= bytes_in(seen) / MAX_BYTES_PER_TOKEN)
-        });
-        let (seen, tokens) = believed.unwrap_or_default();
+        let believed =
+            reported.map(|reported| (reported.items + 2, reported.usage.input_tokens, reported.usage.output_tokens));
+        let is_plausible =
+            |seen: usize, tokens| seen < all.len() && tokens >= bytes_in(&all[..seen]) / MAX_BYTES_PER_TOKEN;
+        let (seen, tokens, output) =
+            believed.filter(|(seen, tokens, _)| is_plausible(*seen, *tokens)).unwrap_or_default();
+        // The reply may hold reasoning that only the provider can count.
+        let total = |reply: u64, rest: u64| tokens.saturating_add(reply.max(output)).saturating_add(rest);
 
-        let new_bytes = bytes_in(&all[seen..]);
-        let bound = tokens.saturating_add(new_bytes);
+        let (reply_bytes, rest_bytes) = (bytes(&all[seen]), bytes_in(&all[seen + 1..]));
+        let bound = total(reply_bytes, rest_bytes);
         if bound <= threshold {
             return Ok(bound);
         }
         if bound <= limit && !self.start_loading(all.clone()) {
-            return Ok(tokens + new_bytes / USUAL_BYTES_PER_TOKEN);
+            return Ok(total(reply_bytes / USUAL_BYTES_PER_TOKEN, rest_bytes / USUAL_BYTES_PER_TOKEN));
         }
 
         let ours = Counter { ratio: 1.0, ..self.counter().await? };
         let is_quick =
             all.iter().filter(|item| item.tokens.get().is_none()).map(|item| bytes(item)).sum::<u64>() <= INLINE_BYTES;
-        let count = move || (ours.items(&all[..seen]), ours.items(&all[seen..]));
-        let (old, new) = if is_quick { count() } else { task::spawn_blocking(count).await? };
+        let count = move || (ours.items(&all[..seen]), ours.item(&all[seen]), ours.items(&all[seen + 1..]));
+        let (old, reply, rest) = if is_quick { count() } else { task::spawn_blocking(count).await? };
         if seen > 0 {
             // Never below 1: what comes next may be in a script that the model's tokenizer knows less well.
             self.ratio = (tokens as f64 / old as f64).clamp(1.0, 3.0);
         }
-        Ok(tokens.saturating_add((new as f64 * self.ratio) as u64))
+        let theirs = self.counter_at_hand();
+        Ok(total(theirs.scale(reply), theirs.scale(rest)))
     }
 
     /// Loads the tokenizer and counts `items` off the turn's path. Returns whether that is done.
@@ -138,7 +142,7 @@ impl Counter {
     }
 
     pub fn item(&self, item: &Item) -> u64 {
-        let count = || texts(item).map(|text| self.count(text) + FRAME_TOKENS).sum();
+        let count = || texts(item).map(|text| self.count(text) + FRAME_TOKENS).sum::<u64>() + opaque_tokens(item);
         self.scale(if self.tokenizer.is_some() { *item.tokens.get_or_init(count) } else { count() })
     }
 
@@ -146,9 +150,13 @@ impl Counter {
         items.iter().map(|item| self.item(item)).sum()
     }
 
+    pub fn tools(&self) -> u64 {
+        self.item(&TOOLS)
+    }
+
     /// What every request holds, whatever is compacted.
     pub fn fixed(&self, instructions: &Item) -> u64 {
-        self.item(&TOOLS) + self.item(instructions)
+        self.tools() + self.item(instructions)
     }
 
     /// How many characters [`text::shorten`] may keep for the result to fit, unless all of it fits.
@@ -180,8 +188,20 @@ impl Counter {
     }
 }
 
+/// No tokenizer makes more of the tools and these instructions than this.
+pub fn fixed_bound(instructions: &Item) -> u64 {
+    bytes(&TOOLS) + bytes(instructions)
+}
+
 fn bytes(item: &Item) -> u64 {
-    texts(item).map(|text| text.len() as u64 + FRAME_TOKENS).sum()
+    texts(item).map(|text| text.len() as u64 + FRAME_TOKENS).sum::<u64>() + opaque_tokens(item)
+}
+
+/// A guess for a provider's own items, which are base64, until its next reply counts them.
+fn opaque_tokens(item: &Item) -> u64 {
+    let Message::Reply(reply) = &item.message else { return 0 };
+    let opaque = reply.parts.iter().filter(|part| matches!(part.content, Content::Compaction | Content::Opaque));
+    opaque.flat_map(|part| part.state.values()).map(|value| value.to_string().len() as u64).sum::<u64>() / 5
 }
 
 /// The texts of an item that the model reads.

@@ -1,9 +1,6 @@
 //! One client's view of a conversation: its entries in order, with the deltas between them.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use agentd_protocol::{entry::Seq, method::Delta};
 use anyhow::{Result, bail};
@@ -35,7 +32,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(conversation: Arc<Conversation>, from: Seq, is_person: bool) -> Self {
-        conversation.watchers.fetch_add(is_person.into(), Ordering::Relaxed);
+        conversation.approvals.people.send_modify(|people| *people += usize::from(is_person));
         Self {
             seq: from.saturating_sub(1),
             saved: conversation.log.watch_saved(),
@@ -95,6 +92,6 @@ impl Follower {
 
 impl Drop for Follower {
     fn drop(&mut self) {
-        self.conversation.watchers.fetch_sub(self.is_person.into(), Ordering::Relaxed);
+        self.conversation.approvals.people.send_modify(|people| *people -= usize::from(self.is_person));
     }
 }

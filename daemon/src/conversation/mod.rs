@@ -1,8 +1,11 @@
 //! Live conversations: each has a queue of turns, one task that works through it, and any number of
 //! followers.
 
+mod changes;
 mod checkpoint;
 mod follow;
+mod inspect;
+mod policy;
 mod preview;
 mod recovery;
 mod registry;
@@ -10,10 +13,7 @@ mod spec;
 mod turn;
 mod worker;
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, atomic::AtomicUsize},
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use agentd_protocol::{
     entry::{Body, Outcome, Seq, Status, TurnNumber, TurnSpec},
@@ -23,7 +23,7 @@ use agentd_protocol::{
 };
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, SetOnce, watch};
+use tokio::sync::{Notify, SetOnce, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::preview::Previews;
@@ -34,8 +34,11 @@ pub use self::{
 use crate::{
     context::Windows,
     provider::Models,
-    sandbox::Folders,
-    store::{KeyHash, Log},
+    sandbox::{
+        Folders,
+        approval::{Approvals, Grants},
+    },
+    store::{KeyHash, Log, Searcher},
 };
 
 /// The header lists them all, and has to stay a small row.
@@ -46,6 +49,7 @@ pub struct Services {
     pub paths: Paths,
     pub models: Arc<Models>,
     windows: Arc<Windows>,
+    grants: Arc<Grants>,
     /// Ends every turn as interrupted.
     pub stop: CancellationToken,
     /// Sets every turn aside at its next step, for the next daemon.
@@ -60,7 +64,8 @@ impl Services {
         Self {
             paths: paths.clone(),
             models,
-            windows: Arc::default(),
+            windows: Arc::new(Windows::new(paths)),
+            grants: Arc::new(Grants::new(paths)),
             stop: CancellationToken::new(),
             suspend: CancellationToken::new(),
             workers: TaskTracker::new(),
@@ -72,6 +77,8 @@ impl Services {
 pub struct Conversation {
     pub log: Arc<Log>,
     services: Arc<Services>,
+    searcher: Arc<Searcher>,
+    pub approvals: Arc<Approvals>,
     previews: Previews,
     queue: Mutex<Queue>,
     wake: Notify,
@@ -80,15 +87,23 @@ pub struct Conversation {
     closing: CancellationToken,
     /// Cancelled once it has been removed.
     gone: CancellationToken,
-    /// The followers behind which there is a person.
-    watchers: AtomicUsize,
 }
 
 #[derive(Default)]
 struct Queue {
     running: Option<Arc<Job>>,
     waiting: VecDeque<Arc<Job>>,
+    /// Taken up between turns.
+    compactions: VecDeque<CompactionOrder>,
+    /// An undo is at work in the workspace, so no turn may start.
+    is_undoing: bool,
     is_removed: bool,
+}
+
+struct CompactionOrder {
+    focus: Option<String>,
+    env: Env,
+    done: oneshot::Sender<Result<()>>,
 }
 
 /// A turn that has not finished.
@@ -112,8 +127,10 @@ enum Origin {
 }
 
 impl Conversation {
-    fn new(log: Arc<Log>, services: &Arc<Services>) -> Arc<Self> {
+    fn new(log: Arc<Log>, services: &Arc<Services>, searcher: &Arc<Searcher>) -> Arc<Self> {
         Arc::new(Self {
+            approvals: Arc::new(Approvals::new(log.clone(), services.grants.clone())),
+            searcher: searcher.clone(),
             log,
             services: services.clone(),
             previews: Previews::default(),
@@ -122,7 +139,6 @@ impl Conversation {
             has_worker: watch::Sender::new(false),
             closing: services.stop.child_token(),
             gone: CancellationToken::new(),
-            watchers: AtomicUsize::new(0),
         })
     }
 
@@ -136,9 +152,7 @@ impl Conversation {
     ) -> Result<Receipt> {
         let mut queue = self.queue.lock();
         let name = self.log.name();
-        if queue.is_removed {
-            bail!("`{name}` is being removed: send again in a moment");
-        }
+        self.check_usable(&queue)?;
         if queue.waiting.len() >= MAX_QUEUED_TURNS {
             bail!("`{name}` already has {MAX_QUEUED_TURNS} turns queued: wait for some, or use another conversation");
         }
@@ -158,11 +172,34 @@ impl Conversation {
 
     fn enqueue(self: &Arc<Self>, queue: &mut Queue, job: Job) {
         queue.waiting.push_back(Arc::new(job));
+        self.wake_worker(queue);
+    }
+
+    /// Under the queue's lock, which a worker holds when it decides to leave.
+    fn wake_worker(self: &Arc<Self>, _: &mut Queue) {
         if self.has_worker.send_replace(true) {
             self.wake.notify_one();
         } else {
             self.services.workers.spawn(worker::run(self.clone()));
         }
+    }
+
+    fn check_usable(&self, queue: &Queue) -> Result<()> {
+        match (queue.is_removed, queue.is_undoing) {
+            (true, _) => bail!("`{}` is being removed: try again in a moment", self.log.name()),
+            (_, true) => bail!("a turn of `{}` is being undone: try again in a moment", self.log.name()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Logs something that the user did outside any turn, and returns once it is on disk.
+    async fn append(&self, body: Body) -> Result<()> {
+        let seq = {
+            let queue = self.queue.lock();
+            self.check_usable(&queue)?;
+            self.log.append(self.log.header().last_started.map_or(0, |(turn, _)| turn), body)?
+        };
+        self.log.sync(seq).await
     }
 
     fn supply_env(&self, turn: TurnNumber, env: Env) {

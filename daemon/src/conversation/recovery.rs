@@ -63,8 +63,14 @@ pub fn salvage(conversation: &Conversation, context: &mut Context, job: &Job) ->
         let whole = previews.iter().find(|preview| preview.source == source).map_or("", |preview| &preview.text);
         let output = text::shorten(whole, OUTPUT_CHARS);
         let omitted_bytes = whole.len().saturating_sub(output.len()) as u64;
-        let result =
-            ToolResult { call_id: call.id, output, omitted_bytes, exit_code: None, note: Some(OUTCOME_UNKNOWN.into()) };
+        let result = ToolResult {
+            call_id: call.id,
+            name: call.name,
+            output,
+            omitted_bytes,
+            note: Some(OUTCOME_UNKNOWN.into()),
+            ..ToolResult::default()
+        };
         log.append_with_output(
             job.turn,
             Body::ToolResult(result),
@@ -104,6 +110,7 @@ fn review(log: &Log, job: &Job) -> Result<(Tally, u32, Seq)> {
             }
             Body::Retry { .. } => last_request = seq,
             Body::Compaction(compaction) => tally.usage += compaction.usage,
+            Body::Denied(denial) => tally.denied.push(denial),
             Body::TurnSuspended => was_suspended = true,
             Body::TurnRecovered => recoveries += u32::from(!std::mem::take(&mut was_suspended)),
             _ => {}

@@ -4,12 +4,13 @@ use std::{
     collections::HashMap,
     ffi::OsStr,
     mem,
+    path::Path,
     sync::{Arc, Weak},
 };
 
 use agentd_protocol::{
     entry::Seq,
-    method::{ConversationInfo, Receipt, Submit, Target},
+    method::{ConversationInfo, Hit, Receipt, Search, Submit, Target},
     rpc::RpcError,
 };
 use anyhow::{Context, Result, bail};
@@ -23,14 +24,17 @@ use super::{
 };
 use crate::{
     config::Config,
-    store::{Header, Id, KeyHash, Log, Store, Submitted},
+    sandbox::approval::Grants,
+    store::{Header, Id, KeyHash, Log, Searcher, Store, Submitted},
 };
 
 const MAX_NAME_CHARS: usize = 100;
+const MAX_HITS: usize = 1000;
 
 pub struct Registry {
     store: Store,
     services: Arc<Services>,
+    searcher: Arc<Searcher>,
     state: Mutex<State>,
 }
 
@@ -45,7 +49,8 @@ struct State {
 impl Registry {
     pub fn new(store: Store, services: Arc<Services>) -> Result<Self> {
         std::fs::create_dir_all(Checkpoint::folder(&services.paths))?;
-        Ok(Self { store, services, state: Mutex::default() })
+        let searcher = Arc::new(Searcher::new(store.clone(), &services.paths.state_dir.join("index")));
+        Ok(Self { store, services, searcher, state: Mutex::default() })
     }
 
     /// Takes up every turn that an earlier daemon left open.
@@ -75,7 +80,7 @@ impl Registry {
         let name = if let Target::Named(name) = &request.target { name.as_str() } else { "" };
         let fingerprint = hash(&[name, request.text.as_deref().unwrap_or_default()]);
         let config = Config::load(&self.services.paths);
-        let workspace = Workspace::of(&request, &self.services.paths);
+        let workspace = Workspace::of(request.workspace.as_deref(), request.cwd.as_deref(), &self.services.paths);
 
         let mut state = self.state.lock();
         if let Some((conversation, first)) = self.find_submit(&mut state, &key)? {
@@ -123,6 +128,26 @@ impl Registry {
         Ok(self.open_name(&mut self.state.lock(), name)?.ok_or_else(|| unknown(name))?)
     }
 
+    /// The named conversation, or else the latest of this folder.
+    pub fn get_or_latest(&self, name: Option<&str>, cwd: Option<&Path>) -> Result<Arc<Conversation>> {
+        match name {
+            Some(name) => self.get(name),
+            None => self.latest(&mut self.state.lock(), &Workspace::of(None, cwd, &self.services.paths)?),
+        }
+    }
+
+    pub async fn search(&self, request: &Search) -> Result<Vec<Hit>> {
+        let limit = request.limit.min(MAX_HITS);
+        match &request.conversation {
+            Some(name) => self.searcher.search(&self.get(name)?.log, &request.query, limit).await,
+            None => self.searcher.search_all(&request.query, limit).await,
+        }
+    }
+
+    pub fn grants(&self) -> &Grants {
+        &self.services.grants
+    }
+
     pub async fn list(&self) -> Result<Vec<ConversationInfo>> {
         let store = self.store.clone();
         let headers = tokio::task::spawn_blocking(move || store.list()).await?.context("cannot read the store")?;
@@ -139,6 +164,11 @@ impl Registry {
                 Err(error) => damaged(name, error),
             })
             .collect();
+        for waiting in self.open_conversations().iter().filter(|conversation| conversation.approvals.is_waiting()) {
+            list.iter_mut()
+                .filter(|info| info.name == waiting.log.name())
+                .for_each(|info| info.status = "waiting".into());
+        }
         list.sort_by_key(|info| std::cmp::Reverse(info.updated));
         Ok(list)
     }
@@ -180,12 +210,16 @@ impl Registry {
         }
         conversation.closing.cancel();
         conversation.has_worker.subscribe().wait_for(|has_worker| !has_worker).await?;
+        self.services.grants.forget(name)?;
         self.store.remove(conversation.log.id()).await?;
         self.state.lock().open.retain(|_, open| open.as_ptr() != Arc::as_ptr(&conversation));
         conversation.gone.cancel();
         let folders = conversation.folders();
-        tokio::task::spawn_blocking(move || folders.remove())
-            .await?
+        let removed = tokio::task::spawn_blocking(move || folders.remove()).await?;
+        self.searcher
+            .purge(&conversation.log)
+            .await
+            .and(removed.map_err(Into::into))
             .context("the conversation is removed, but not all of its files")
     }
 
@@ -217,7 +251,7 @@ impl Registry {
             }
         }
         bail!(RpcError::invalid(
-            "this folder has no conversation to continue: leave out --continue, or name one with -c"
+            "this folder has no conversation to continue: name one, or start one with `agentctl send`"
         ))
     }
 
@@ -234,7 +268,7 @@ impl Registry {
     }
 
     fn insert(&self, state: &mut State, log: Arc<Log>) -> Arc<Conversation> {
-        let conversation = Conversation::new(log, &self.services);
+        let conversation = Conversation::new(log, &self.services, &self.searcher);
         state.open.retain(|_, open| open.strong_count() > 0);
         state.open.insert(conversation.log.name().to_owned(), Arc::downgrade(&conversation));
         conversation

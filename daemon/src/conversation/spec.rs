@@ -14,6 +14,7 @@ use agentd_protocol::{
 };
 use anyhow::{Result, bail};
 
+use super::policy;
 use crate::{config::Config, sandbox, store::Log};
 
 const DEFAULT_UMASK: u32 = 0o022;
@@ -26,8 +27,8 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn of(request: &Submit, paths: &Paths) -> Result<Self> {
-        let Some(asked) = request.workspace.as_ref().or(request.cwd.as_ref()) else { return Ok(Self::at(None)) };
+    pub fn of(named: Option<&Path>, cwd: Option<&Path>, paths: &Paths) -> Result<Self> {
+        let Some(asked) = named.or(cwd) else { return Ok(Self::at(None)) };
         let problem = |problem: &dyn std::fmt::Display| {
             RpcError::invalid(format!("cannot work in {}: {problem}", asked.display()))
         };
@@ -36,7 +37,7 @@ impl Workspace {
             bail!(problem(&"it must be a folder, by its absolute path"));
         }
         let home = paths.user_home.as_ref().and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
-        if request.workspace.is_none() && home.starts_with(&path) {
+        if named.is_none() && home.starts_with(&path) {
             let notice = format!(
                 "commands work in the conversation's own folder: {} is a workspace only when named with -C",
                 path.display()
@@ -89,6 +90,8 @@ pub fn resolve(
         ))
     })?;
     config.split_model(&model)?;
+    config.compaction.model.as_deref().map(|model| config.split_model(model)).transpose()?;
+    policy::turn_hosts(&request.permits)?;
 
     let mut sandbox = config.sandbox(workspace.path.as_deref()).mode.unwrap_or_default();
     match &request.text {
@@ -103,6 +106,7 @@ pub fn resolve(
         workspace: workspace.path,
         workspace_id: workspace.id,
         sandbox: request.sandbox.unwrap_or(sandbox),
+        permits: request.permits.clone(),
         max_steps: request.max_steps.unwrap_or(config.max_steps),
         env: sandbox::allowed_variables(&request.env),
         umask: request.umask.unwrap_or(DEFAULT_UMASK),

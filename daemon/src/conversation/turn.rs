@@ -3,6 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use agentd_protocol::{
+    approval::{Denial, Subject},
     entry::{Body, Call, Content, Cut, Outcome, Reply, Status, Usage},
     method::Source,
 };
@@ -11,10 +12,10 @@ use futures_util::{StreamExt, stream};
 
 use super::{Conversation, Job, preview::PreviewWriter, recovery};
 use crate::{
-    context::{Compactor, Context},
+    context::{self, Compactor, Context},
     provider::{Failure, Kind, Model, Observer, Prompt, Purpose},
-    sandbox::{Container, Policy},
-    tools::{self, Toolbox},
+    sandbox::Policy,
+    tools::{self, Toolbox, Workbench},
 };
 
 /// Each may hold 16 MiB of output.
@@ -28,9 +29,9 @@ pub struct Turn<'a> {
     pub job: &'a Job,
     pub context: &'a mut Context,
     pub compactor: &'a mut Compactor,
-    pub container: &'a mut Option<Container>,
+    pub workbench: &'a mut Workbench,
     pub model: &'a Model,
-    pub policy: &'a Policy,
+    pub policy: Policy,
     pub tally: &'a mut Tally,
 }
 
@@ -46,11 +47,14 @@ pub enum Ending {
 pub struct Tally {
     pub steps: u32,
     pub usage: Usage,
+    /// Under an earlier daemon.
+    pub denied: Vec<Denial>,
 }
 
 impl Turn<'_> {
     pub async fn run(mut self) -> Result<Ending> {
         let (conversation, job) = (self.conversation, self.job);
+        context::update_instructions(self.context, self.compactor, &self.policy).await?;
         loop {
             self.context.catch_up()?;
             if let Some(ending) = self.ending() {
@@ -66,6 +70,7 @@ impl Turn<'_> {
                 return Ok(Ending::Stopped);
             };
 
+            self.compactor.take_inline(self.context, &mut reply).await?;
             self.tally.count(&reply);
             self.make_call_ids_unique(&mut reply);
             let is_cut = reply.cut.is_some();
@@ -79,7 +84,7 @@ impl Turn<'_> {
                 continue;
             }
             // No command starts before its call is on disk, so a crash can never make it run twice.
-            let (synced, started) = tokio::join!(conversation.log.sync(seq), self.start_container(&calls));
+            let (synced, started) = tokio::join!(conversation.log.sync(seq), self.prepare(&calls));
             synced?;
             if let Err(error) = started {
                 self.refuse(&calls, "the sandbox could not start")?;
@@ -89,6 +94,8 @@ impl Turn<'_> {
                 self.compactor.anticipate(self.context, prompt).await?;
             }
             self.run_calls(&calls).await?;
+            self.notify(self.workbench.inspect())?;
+            conversation.searcher.notice(&conversation.log);
         }
     }
 
@@ -129,6 +136,7 @@ impl Turn<'_> {
                 Kind::Overflow { window } if repairs.len() < MAX_REPAIRS => {
                     stream.retry(&failure, Duration::ZERO);
                     self.compactor.recover_from_overflow(self.context, window).await?;
+                    context::update_instructions(self.context, self.compactor, &self.policy).await?;
                 }
                 Kind::StaleState if !repairs.contains(&Kind::StaleState) => {
                     stream.retry(&failure, Duration::ZERO);
@@ -153,18 +161,29 @@ impl Turn<'_> {
         }
     }
 
-    async fn start_container(&mut self, calls: &[Call]) -> Result<()> {
-        if calls.iter().any(tools::needs_container) && !self.container.as_mut().is_some_and(Container::is_alive) {
-            *self.container = Some(Container::start(self.policy).await?);
+    /// Has the container running and the workspace's snapshot taken, if the calls need them.
+    async fn prepare(&mut self, calls: &[Call]) -> Result<()> {
+        if !calls.iter().any(tools::needs_container) {
+            return Ok(());
         }
-        Ok(())
+        self.policy.may_write_git |= self.conversation.approvals.granted().contains(&Subject::Git);
+        let snapshot = async { self.compactor.tracker.as_ref()?.arm().await };
+        let (notices, warning) =
+            tokio::join!(self.workbench.prepare(&self.policy), self.job.cancel.run_until_cancelled(snapshot));
+        self.notify(notices?.into_iter().chain(warning.flatten()).collect())
+    }
+
+    fn notify(&mut self, notices: Vec<String>) -> Result<()> {
+        notices.into_iter().try_for_each(|text| self.context.append(Body::Notice { text }).map(drop))
     }
 
     async fn run_calls(&self, calls: &[Call]) -> Result<()> {
-        let (Conversation { log, previews, .. }, turn) = (self.conversation, self.job.turn);
+        let (Conversation { log, previews, searcher, .. }, turn) = (self.conversation, self.job.turn);
         let toolbox = Toolbox {
-            container: self.container.as_ref(),
-            policy: self.policy,
+            workbench: self.workbench,
+            policy: &self.policy,
+            log,
+            searcher,
             limits: self.compactor.output_limits(calls.len()),
             cancel: &self.job.cancel,
         };

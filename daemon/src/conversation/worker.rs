@@ -1,32 +1,31 @@
 //! The task behind a live conversation. It runs the queued turns, and keeps the context and the
 //! container for as long as they are likely to be wanted.
 
-use std::{
-    panic::AssertUnwindSafe,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use agentd_protocol::{
-    entry::{Body, Outcome, Status},
+    approval::Subject,
+    entry::{Body, Outcome, SandboxMode, Status},
     method::Env,
     rpc,
 };
-use anyhow::{Result, anyhow};
+use anyhow::{Context as _, Result, anyhow};
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Conversation, Job, Origin,
+    CompactionOrder, Conversation, Job, Origin,
+    changes::MAX_PATHS,
     checkpoint::Checkpoint,
-    recovery,
+    policy, recovery,
     turn::{Ending, Tally, Turn},
 };
 use crate::{
     config::Config,
-    context::{self, Compactor, Context},
-    provider::Failure,
-    sandbox::{Container, Policy},
+    context::{Compactor, Context, Settings},
+    provider::{Failure, Model},
+    sandbox::snapshot::Tracker,
+    tools::Workbench,
 };
 
 /// How long an idle conversation keeps its context in memory.
@@ -38,18 +37,16 @@ const CONTAINER_IDLE: Duration = Duration::from_secs(29 * 60);
 /// How long a recovered turn waits for its sender to come back with its variables.
 const RESEND_WAIT: Duration = Duration::from_secs(2);
 
-/// Smaller logs are read faster than another thread would wake.
-const INLINE_ENTRIES: u64 = 8;
-
 struct Worker {
     conversation: Arc<Conversation>,
     context: Option<Context>,
     compactor: Option<Compactor>,
-    container: Option<Container>,
+    workbench: Workbench,
 }
 
 pub async fn run(conversation: Arc<Conversation>) {
-    let mut worker = Worker { conversation: conversation.clone(), context: None, compactor: None, container: None };
+    let workbench = Workbench::new(conversation.approvals.clone());
+    let mut worker = Worker { conversation: conversation.clone(), context: None, compactor: None, workbench };
     // Only the store fails here, which ends the daemon.
     if let Err(error) = worker.work().await {
         tracing::error!(conversation = conversation.log.name(), "{error:#}");
@@ -65,11 +62,17 @@ impl Worker {
             while let Some(job) = self.take_job()? {
                 self.run_job(&job).await?;
             }
+            let order = conversation.queue.lock().compactions.pop_front();
+            if let Some(CompactionOrder { focus, env, done }) = order {
+                let compacted = conversation.closing.run_until_cancelled(self.compact(focus, env)).await;
+                let _ = done.send(compacted.context("the daemon is stopping").flatten());
+                continue;
+            }
             if self.idle().await {
                 continue;
             }
             (self.context, self.compactor) = (None, None);
-            self.stop_container().await;
+            self.workbench.stop().await;
             if conversation.log.is_ephemeral() {
                 let folders = conversation.folders();
                 tokio::task::spawn_blocking(move || folders.remove()).await??;
@@ -77,7 +80,7 @@ impl Worker {
             // The log may be opened anew as soon as this task lets go of it.
             conversation.log.sync(conversation.log.last_seq()).await?;
             let queue = conversation.queue.lock();
-            if queue.waiting.is_empty() || self.is_suspended() {
+            if queue.compactions.is_empty() && (queue.waiting.is_empty() || self.is_suspended()) {
                 conversation.has_worker.send_replace(false);
                 return Ok(());
             }
@@ -102,10 +105,10 @@ impl Worker {
 
     /// Waits for a reason to go on. Returns false when it is time to let go of everything.
     async fn idle(&mut self) -> bool {
-        let patience = match (&self.context, &self.container) {
-            (Some(_), _) => CONTEXT_IDLE,
-            (None, Some(_)) if !self.conversation.log.is_ephemeral() => CONTAINER_IDLE,
-            (None, _) => return false,
+        let patience = match self.context {
+            Some(_) => CONTEXT_IDLE,
+            None if self.workbench.is_running() && !self.conversation.log.is_ephemeral() => CONTAINER_IDLE,
+            None => return false,
         };
         let conversation = &self.conversation;
         let time_passes = async {
@@ -147,6 +150,7 @@ impl Worker {
         if let Some(compactor) = &mut self.compactor {
             tally.usage += std::mem::take(&mut compactor.usage);
         }
+        tally.denied.extend(conversation.approvals.end_turn());
         let name = log.name();
         let outcome = match ending {
             Ok(Ending::Suspended) => return log.append(job.turn, Body::TurnSuspended).map(drop),
@@ -164,33 +168,28 @@ impl Worker {
             }
         };
         if job.cancel.is_cancelled() {
-            self.stop_container().await;
+            self.workbench.stop().await;
         }
+        self.record_changes(job).await?;
         tracing::info!(conversation = name, turn = job.turn, steps = tally.steps, "turn {}", outcome.status);
 
-        let has_watcher = conversation.watchers.load(Ordering::Relaxed) > 0;
+        let has_watcher = *conversation.approvals.people.borrow() > 0;
         let goes_on = outcome.status == Status::Completed && !log.is_ephemeral() && (job.turn > 1 || has_watcher);
         let seq = {
             let mut queue = conversation.queue.lock();
             queue.running = None;
-            log.append(job.turn, Body::TurnFinished(Outcome { usage: tally.usage, ..outcome }))?
+            log.append(job.turn, Body::TurnFinished(Outcome { usage: tally.usage, denied: tally.denied, ..outcome }))?
         };
         log.sync(seq).await?;
         checkpoint.remove();
+        conversation.searcher.notice(log);
         self.after_turn(goes_on).await;
         Ok(())
     }
 
     async fn run_turn(&mut self, job: &Job, tally: &mut Tally) -> Result<Ending> {
-        let conversation = &self.conversation;
-        let (log, services) = (conversation.log.clone(), &conversation.services);
-        let context = match self.context.take() {
-            Some(context) => context,
-            None if log.last_seq() <= INLINE_ENTRIES => Context::load(log)?,
-            None => tokio::task::spawn_blocking(move || Context::load(log)).await??,
-        };
-        let context = self.context.insert(context);
-        context.catch_up()?;
+        let conversation = &self.conversation.clone();
+        let context = open_context(&mut self.context, conversation).await?;
         if job.origin != Origin::Submit {
             let goes_on;
             (*tally, goes_on) = recovery::salvage(conversation, context, job)?;
@@ -198,57 +197,67 @@ impl Worker {
                 return Ok(Ending::Stopped);
             }
         }
-        let no_env = Env::new();
         let Some(env) = job.cancel.run_until_cancelled(timeout(RESEND_WAIT, job.env.wait())).await else {
             return Ok(Ending::Stopped);
         };
-        let env = env.unwrap_or(&no_env);
+        let env = env.cloned().unwrap_or_default();
 
-        let config = Config::load(&services.paths)?;
-        let connected = job.cancel.run_until_cancelled(services.models.connect(&config, &job.spec.model, env)).await;
-        let Some(model) = connected.transpose()?.map(Arc::new) else { return Ok(Ending::Stopped) };
-        let policy = policy(conversation, job, &config, env);
-        if let Some(container) = &self.container
-            && !container.suits(&policy).await
-        {
-            let processes = container.processes().await.join(", ");
-            if !processes.is_empty() {
-                context.append(Body::Notice {
-                    text: format!("this turn needs another container, so these were stopped: {processes}"),
-                })?;
-            }
-            if let Some(container) = self.container.take() {
-                container.stop().await;
-            }
-        }
-        context::update_instructions(context, &policy)?;
+        let config = Config::load(&conversation.services.paths)?;
+        let mut policy = policy::of_turn(conversation, &job.spec, &config, &env)?;
+        let connected = job
+            .cancel
+            .run_until_cancelled(connect(&mut self.compactor, conversation, config, &job.spec.model, env))
+            .await;
+        let Some((model, compactor)) = connected.transpose()? else { return Ok(Ending::Stopped) };
+        let is_tracked = policy.mode != SandboxMode::ReadOnly && !conversation.log.is_ephemeral();
+        compactor.tracker = policy
+            .workspace
+            .as_ref()
+            .filter(|_| is_tracked)
+            .map(|workspace| Tracker::start(&policy, workspace, job.turn));
 
-        let compactor = Compactor::new(self.compactor.take(), &services.windows, &model, &config.compaction);
-        let compactor = self.compactor.insert(compactor);
-        Turn {
-            conversation,
-            job,
-            context,
-            compactor,
-            container: &mut self.container,
-            model: &model,
-            policy: &policy,
-            tally,
-        }
-        .run()
-        .await
+        // The last turn's flags must be gone from a running container before this turn begins.
+        let wait = Duration::from_secs(job.spec.permits.wait_secs.unwrap_or(0));
+        policy.may_write_git |=
+            conversation.approvals.granted_in_workspace(policy.workspace.as_deref()).contains(&Subject::Git);
+        self.workbench.adopt(&policy).await.map(|text| context.append(Body::Notice { text })).transpose()?;
+        conversation.approvals.begin_turn(job.turn, policy.workspace.clone(), wait, job.cancel.clone());
+
+        Turn { conversation, job, context, compactor, workbench: &mut self.workbench, model: &model, policy, tally }
+            .run()
+            .await
+    }
+
+    /// Before the turn is reported, so that what a script does next is never taken for the turn's doing.
+    async fn record_changes(&mut self, job: &Job) -> Result<()> {
+        let Some(tracker) = self.compactor.as_mut().and_then(|compactor| compactor.tracker.take()) else {
+            return Ok(());
+        };
+        let body = match tracker.finish().await {
+            Ok(paths) if paths.is_empty() => return Ok(()),
+            Ok(paths) => Body::FilesChanged { count: paths.len(), paths: paths.into_iter().take(MAX_PATHS).collect() },
+            Err(error) => {
+                Body::Notice { text: format!("`agentctl diff` and `undo` will not work for this turn: {error:#}") }
+            }
+        };
+        self.conversation.log.append(job.turn, body).map(drop)
+    }
+
+    async fn compact(&mut self, focus: Option<String>, env: Env) -> Result<()> {
+        let (conversation, log) = (&self.conversation, &self.conversation.log);
+        let context = open_context(&mut self.context, conversation).await?;
+        let config = Config::load(&conversation.services.paths)?;
+        let (_, compactor) = connect(&mut self.compactor, conversation, config, &log.header().model, env).await?;
+        compactor.compact_now(context, focus).await?;
+        log.sync(log.last_seq()).await
     }
 
     /// Off the turn's path: its ending has been reported.
     async fn after_turn(&mut self, goes_on: bool) {
-        if let Some(container) = &self.container
-            && container.processes().await.is_empty()
-        {
-            self.stop_container().await;
-        }
+        self.workbench.stop_if_idle().await;
         let is_ready = match (&mut self.context, &mut self.compactor) {
             (Some(context), Some(compactor)) if goes_on => {
-                compactor.anticipate(context, context.prompt()).await.is_ok()
+                context.catch_up().is_ok() && compactor.anticipate(context, context.prompt()).await.is_ok()
             }
             _ => false,
         };
@@ -257,27 +266,27 @@ impl Worker {
         }
         self.conversation.services.released.notify_one();
     }
-
-    async fn stop_container(&mut self) {
-        if let Some(container) = self.container.take() {
-            container.stop().await;
-        }
-    }
 }
 
-fn policy(conversation: &Conversation, job: &Job, config: &Config, client: &Env) -> Policy {
-    let settings = config.sandbox(job.spec.workspace.as_deref());
-    let mut env = job.spec.env.clone();
-    env.extend(settings.env.into_iter().filter_map(|name| client.get(&name).map(|value| (name, value.clone()))));
-    Policy {
-        mode: job.spec.sandbox,
-        workspace: job.spec.workspace.clone(),
-        read: settings.read,
-        write: settings.write,
-        env,
-        umask: job.spec.umask,
-        bubblewrap: settings.bubblewrap,
-        folders: conversation.folders(),
-        paths: conversation.services.paths.clone(),
-    }
+async fn open_context<'a>(kept: &'a mut Option<Context>, conversation: &Conversation) -> Result<&'a mut Context> {
+    let context = match kept {
+        Some(context) => context,
+        empty => empty.insert(Context::open(conversation.log.clone()).await?),
+    };
+    context.catch_up()?;
+    Ok(context)
+}
+
+async fn connect<'a>(
+    kept: &'a mut Option<Compactor>,
+    conversation: &Conversation,
+    config: Config,
+    model: &str,
+    env: Env,
+) -> Result<(Arc<Model>, &'a mut Compactor)> {
+    let (models, windows) = (conversation.services.models.clone(), conversation.services.windows.clone());
+    let model = Arc::new(models.connect(&config, model, &env).await?);
+    let settings = Settings { config: Arc::new(config), models, windows, env: Arc::new(env) };
+    let compactor = Compactor::new(kept.take(), &model, settings).await;
+    Ok((model, kept.insert(compactor)))
 }

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -19,12 +19,20 @@ pub struct Folders {
     pub(super) data: PathBuf,
     /// Holds the private `/tmp` and `$HOME`.
     scratch: PathBuf,
+    /// What its turns changed in the workspace.
+    pub(super) changes: PathBuf,
+    is_ephemeral: bool,
 }
 
 impl Folders {
     pub fn new(paths: &Paths, id: &str, is_ephemeral: bool) -> Self {
         let root = if is_ephemeral { paths.state_dir.join("ephemeral") } else { paths.state_dir.clone() };
-        Self { data: root.join("data").join(id), scratch: root.join("scratch").join(id) }
+        Self {
+            data: root.join("data").join(id),
+            scratch: root.join("scratch").join(id),
+            changes: root.join("changes").join(id),
+            is_ephemeral,
+        }
     }
 
     pub(super) fn tmp(&self) -> PathBuf {
@@ -35,15 +43,31 @@ impl Folders {
         self.scratch.join("home")
     }
 
+    pub(super) fn settings(&self) -> PathBuf {
+        self.scratch.join("settings")
+    }
+
+    /// Where writes to the package caches go: to the workspace's own folder, if they are to last.
+    pub(super) fn caches(&self, paths: &Paths, workspace: Option<&Path>) -> PathBuf {
+        match workspace.filter(|_| !self.is_ephemeral) {
+            Some(workspace) => Self::of_workspace(paths, "caches", workspace),
+            None => self.scratch.join("caches"),
+        }
+    }
+
+    /// A folder of this kind that all conversations in a workspace share.
+    pub(super) fn of_workspace(paths: &Paths, kind: &str, workspace: &Path) -> PathBuf {
+        paths.state_dir.join(kind).join(&blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex()[..16])
+    }
+
     pub(super) fn create(&self) -> io::Result<()> {
-        [&self.data, &self.tmp(), &self.home()].into_iter().try_for_each(fs::create_dir_all)?;
+        [&self.data, &self.tmp(), &self.home(), &self.settings()].into_iter().try_for_each(fs::create_dir_all)?;
         File::open(&self.scratch)?.set_modified(SystemTime::now())
     }
 
     /// Deletes them. The container must have stopped.
     pub fn remove(&self) -> io::Result<()> {
-        files::remove_tree(&self.scratch)?;
-        files::remove_tree(&self.data)
+        [&self.scratch, &self.changes, &self.data].into_iter().try_for_each(|folder| files::remove_tree(folder))
     }
 
     /// Deletes what ephemeral conversations left when a daemon died. No turn may have started.
@@ -51,9 +75,12 @@ impl Folders {
         files::remove_tree(&paths.state_dir.join("ephemeral"))
     }
 
-    /// Deletes the scratch folders in which no container has started for a week.
+    /// Deletes the scratch folders, caches, snapshots and undo records that have not been used for a week.
     pub fn remove_idle_scratch(paths: &Paths, is_in_use: impl Fn(&str) -> bool) -> io::Result<()> {
-        for folder in files::if_present(fs::read_dir(paths.state_dir.join("scratch")))?.into_iter().flatten() {
+        let kinds = ["scratch", "caches", "snapshots", "changes"]
+            .into_iter()
+            .filter_map(|kind| fs::read_dir(paths.state_dir.join(kind)).ok());
+        for folder in kinds.flatten() {
             let folder = folder?;
             let is_idle = folder.metadata()?.modified()?.elapsed().is_ok_and(|idle| idle > SCRATCH_LIFETIME);
             if is_idle && !is_in_use(&folder.file_name().to_string_lossy()) {

@@ -3,12 +3,13 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    io::{self, Read},
-    path::{Component, Path, PathBuf},
+    io,
+    path::{Path, PathBuf},
 };
 
 use agentd_protocol::paths::Paths;
-use rustix::fs::{Mode, OFlags};
+
+use super::beneath;
 
 const IN_HOME: &[&str] = &[
     ".ssh",
@@ -102,24 +103,17 @@ impl Hidden {
         if self.covers(&real) || real.file_name().is_some_and(is_env_file) {
             return Err(io::Error::other("it leads to a hidden file"));
         }
-        // Step by step and with no links, so that one swapped in since the check fails. A FIFO
-        // would block without the flag.
-        let mut file = File::open(root)?;
-        for step in relative.components().map(Component::as_os_str) {
-            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            file = rustix::fs::openat(&file, step, flags, Mode::empty())?.into();
-        }
-        if !file.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let mut bytes = Vec::new();
-        file.take(limit as u64).read_to_end(&mut bytes)?;
-        Ok(bytes)
+        // With no links this time, so that one swapped in since the check fails.
+        let (folder, name) = relative.parent().zip(relative.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        beneath::read_child(beneath::open_folder(&File::open(root)?, folder)?, name, limit as u64)
     }
 }
 
 /// `.env`, `.env.local` and their like, but not `.env.example`.
 pub(super) fn is_env_file(name: &OsStr) -> bool {
+    if !name.as_encoded_bytes().get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env")) {
+        return false;
+    }
     let name = name.to_string_lossy().to_lowercase();
     let is_example = ["example", "sample", "template", "dist", "defaults"]
         .iter()

@@ -1,6 +1,6 @@
 //! One conversation's append-only log, on disk or in memory.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
 
 use agentd_protocol::entry::{Body, Entry, Outcome, Seq, Status, TurnNumber};
 use anyhow::{Context, Result, anyhow};
@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::{Header, Id, KeyHash, Store, Submitted, now, writer::Job};
 
-/// At most one exists for a conversation at a time.
+/// At most one is appended to for a conversation at a time.
 pub struct Log {
     id: Id,
     name: String,
@@ -46,7 +46,10 @@ impl Log {
     }
 
     pub fn open(store: &Store, id: Id) -> Result<Arc<Self>> {
-        let header = store.tables.header(id).context("the conversation is damaged")?;
+        Self::with_header(store, store.tables.header(id).context("the conversation is damaged")?)
+    }
+
+    pub(super) fn with_header(store: &Store, header: Header) -> Result<Arc<Self>> {
         let mut ancestors = Vec::from_iter(header.parent);
         while let Some((id, _)) = ancestors.last()
             && let Some(parent) = store.tables.header(*id).context("the conversation's parent is damaged")?.parent
@@ -205,6 +208,25 @@ impl Log {
         }
         let (tables, owner) = (&self.store()?.tables, self.owner(seq));
         tables.row(owner, seq).and_then(|row| tables.load(owner, row.entry)).map_err(|error| self.damaged(seq, error))
+    }
+
+    /// The whole text behind an entry that holds only part of it.
+    pub fn output(&self, seq: Seq) -> Result<Option<Bytes>> {
+        if let Some(record) = self.unsaved(seq) {
+            return Ok(record.output);
+        }
+        let (tables, owner) = (&self.store()?.tables, self.owner(seq));
+        let row = tables.row(owner, seq);
+        row.and_then(|row| row.output.map(|output| tables.load(owner, output)).transpose())
+            .map_err(|error| self.damaged(seq, error))
+    }
+
+    /// Which conversation holds which of the saved entries.
+    pub(super) fn segments(&self) -> Vec<(Id, RangeInclusive<Seq>)> {
+        let ends: Vec<_> =
+            [(self.id, *self.saved.borrow())].into_iter().chain(self.ancestors.iter().copied()).collect();
+        let starts = ends.iter().skip(1).map(|(_, last)| last + 1).chain([1]);
+        ends.iter().zip(starts).map(|((id, last), first)| (*id, first..=*last)).collect()
     }
 
     fn unsaved(&self, seq: Seq) -> Option<Record> {

@@ -5,9 +5,12 @@
 //! values. One thread does all the writing.
 
 mod header;
+mod index;
 mod log;
 mod open;
 mod rows;
+mod search;
+mod terms;
 mod writer;
 
 use std::{
@@ -28,6 +31,7 @@ pub use self::{
     header::{Header, Id, now},
     log::Log,
     rows::{KeyHash, Submitted},
+    search::{Searcher, readable_text},
 };
 use self::{
     rows::{Row, Stored, key},
@@ -101,6 +105,11 @@ impl Store {
     /// Deletes a conversation. The entries that its forks share stay until those go too.
     pub async fn remove(&self, id: Id) -> Result<()> {
         self.wait_for(Some(Job::Remove(id))).await
+    }
+
+    /// The last entry that the store holds for a conversation, removed or not.
+    fn last_seq(&self, id: Id) -> Seq {
+        self.tables.header(id).map_or(0, |header| header.last_seq)
     }
 
     /// Waits until everything appended so far is on disk.

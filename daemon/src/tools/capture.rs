@@ -42,6 +42,11 @@ impl Capture {
         &self.decoded
     }
 
+    /// The start of what has come.
+    pub fn head(&self) -> &str {
+        &self.head
+    }
+
     fn decode(&mut self, bytes: &[u8], is_last: bool) {
         self.decoded.clear();
         self.decoded.reserve(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());

@@ -1,28 +1,40 @@
 //! The tools that the model is offered. Whatever goes wrong in a call is a result for it to read.
 
 mod capture;
+mod edit;
+mod plan;
+mod process;
+mod recall;
+mod running;
 mod shell;
+mod workbench;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use agentd_protocol::entry::{Call, ToolResult};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+pub use self::workbench::Workbench;
 use crate::{
     provider::Tool,
-    sandbox::{Container, Policy},
+    sandbox::Policy,
+    store::{Log, Searcher},
 };
 
 /// In an order that never changes, so that the provider's cache holds.
-pub static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| vec![shell::definition()]);
+pub static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
+    vec![shell::definition(), process::definition(), edit::definition(), plan::definition(), recall::definition()]
+});
 
 /// What the calls of one step have to work with.
 pub struct Toolbox<'a> {
-    /// Present if a call [`needs_container`].
-    pub container: Option<&'a Container>,
+    /// Prepared, if a call [`needs_container`].
+    pub workbench: &'a Workbench,
     pub policy: &'a Policy,
+    pub log: &'a Arc<Log>,
+    pub searcher: &'a Arc<Searcher>,
     pub limits: OutputLimits,
     pub cancel: &'a CancellationToken,
 }
@@ -43,31 +55,65 @@ pub struct Finished {
 }
 
 pub fn needs_container(call: &Call) -> bool {
-    call.name == shell::NAME
+    [shell::NAME, process::NAME, edit::NAME].contains(&call.name.as_str())
 }
 
 impl Toolbox<'_> {
-    pub async fn run(&self, call: &Call, on_output: impl FnMut(&str)) -> Finished {
-        let finished = match call.name.as_str() {
-            _ if self.cancel.is_cancelled() => Err("the turn was stopped first".into()),
-            shell::NAME => shell::run(self, &call.arguments, on_output).await,
-            unknown => {
-                let names: Vec<_> = DEFINITIONS.iter().map(|tool| tool.name).collect();
-                Err(format!("there is no tool `{unknown}`; the tools are {}", names.join(", ")))
+    pub async fn run(&self, call: &Call, on_output: impl FnMut(&str) + Send) -> Finished {
+        let arguments = &call.arguments;
+        let run = async {
+            match call.name.as_str() {
+                _ if self.cancel.is_cancelled() => Err("the turn was stopped first".into()),
+                shell::NAME => shell::run(self, parse(arguments)?, on_output).await,
+                process::NAME => process::run(self, parse(arguments)?, on_output).await,
+                edit::NAME => edit::run(self, parse(arguments)?).await,
+                plan::NAME => plan::run(parse(arguments)?),
+                recall::NAME => recall::run(self, parse(arguments)?).await,
+                unknown => {
+                    let names: Vec<_> = DEFINITIONS.iter().map(|tool| tool.name).collect();
+                    Err(format!("there is no tool `{unknown}`; the tools are {}", names.join(", ")))
+                }
             }
         };
-        let mut finished =
-            finished.unwrap_or_else(|problem| Finished { result: not_run(call, &problem), whole_output: None });
-        finished.result.call_id.clone_from(&call.id);
-        finished
+        match run.await {
+            Ok(Finished { result, whole_output }) => Finished {
+                result: ToolResult { call_id: call.id.clone(), name: call.name.clone(), ..result },
+                whole_output,
+            },
+            Err(problem) => Finished {
+                result: not_run(call, &crate::text::shorten(&problem, self.limits.default)),
+                whole_output: None,
+            },
+        }
+    }
+}
+
+impl Finished {
+    fn saying(output: &str) -> Self {
+        Self { result: ToolResult { output: output.to_owned(), ..ToolResult::default() }, whole_output: None }
+    }
+
+    fn with_note(mut self, note: String) -> Self {
+        self.result.note = Some(self.result.note.map(|first| format!("{first}; {note}")).unwrap_or(note));
+        self
     }
 }
 
 pub fn not_run(call: &Call, reason: &str) -> ToolResult {
-    ToolResult { call_id: call.id.clone(), note: Some(format!("not run: {reason}")), ..ToolResult::default() }
+    ToolResult {
+        call_id: call.id.clone(),
+        name: call.name.clone(),
+        note: Some(format!("not run: {reason}")),
+        ..ToolResult::default()
+    }
 }
 
-fn parse_arguments<T: DeserializeOwned>(arguments: &str) -> Result<T, String> {
+fn parse<T: DeserializeOwned>(arguments: &str) -> Result<T, String> {
     let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
     serde_json::from_str(arguments).map_err(|error| format!("invalid arguments: {error}"))
+}
+
+/// Models write numbers as `1000.0` too, and 0 for one that they do not mean.
+fn positive(number: Option<f64>) -> Option<u64> {
+    number.filter(|number| *number >= 1.0).map(|number| number as u64)
 }

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Done, Env, methods};
-use crate::entry::{SandboxMode, Seq, TurnNumber};
+use crate::{
+    approval::{Answer, Grant},
+    entry::{Author, Permits, SandboxMode, Seq, TurnNumber, Usage},
+};
 
 methods! {
     "turn/submit": Submit => Receipt,
@@ -16,6 +19,15 @@ methods! {
     "conversation/read": Read => Page,
     "conversation/fork": Fork => ConversationInfo,
     "conversation/remove": Remove => Done,
+    "conversation/search": Search => Vec<Hit>,
+    "context/compact": Compact => ContextReport,
+    "context/report": Report => ContextReport,
+    "context/messages": Messages => Vec<ContextMessage>,
+    "context/pins": Pins => Vec<Pin>,
+    "changes/diff": Diff => Changes,
+    "changes/undo": Undo => Changes,
+    "approval/answer": Approve => Done,
+    "approval/grants": Grants => Vec<Grant>,
 }
 
 /// Starts or queues a turn. The result comes once the turn is on disk.
@@ -33,6 +45,7 @@ pub struct Submit {
     /// Where the client runs: the workspace of a new conversation.
     pub cwd: Option<PathBuf>,
     pub sandbox: Option<SandboxMode>,
+    pub permits: Permits,
     pub max_steps: Option<u32>,
     pub env: Env,
     pub umask: Option<u32>,
@@ -91,7 +104,7 @@ pub struct ConversationInfo {
     pub name: String,
     /// The start of the first message.
     pub title: String,
-    /// `running`, or how the last turn ended.
+    /// `running`, `waiting` for an approval, or how the last turn ended.
     pub status: String,
     pub model: String,
     pub workspace: Option<PathBuf>,
@@ -126,4 +139,148 @@ pub struct Fork {
 #[derive(Serialize, Deserialize)]
 pub struct Remove {
     pub conversation: String,
+}
+
+/// The best matches come first.
+#[derive(Serialize, Deserialize)]
+pub struct Search {
+    pub query: String,
+    /// All of them, if absent.
+    pub conversation: Option<String>,
+    pub limit: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Hit {
+    pub conversation: String,
+    pub seq: Seq,
+    /// In bytes, within the entry's text.
+    pub offset: usize,
+    pub excerpt: String,
+}
+
+/// Compacts once the running turn, if any, has ended.
+#[derive(Serialize, Deserialize)]
+pub struct Compact {
+    pub conversation: String,
+    /// What the summary should dwell on.
+    pub focus: Option<String>,
+    #[serde(default)]
+    pub env: Env,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub conversation: String,
+}
+
+/// What fills the window, in tokens.
+#[derive(Serialize, Deserialize)]
+pub struct ContextReport {
+    pub model: String,
+    pub window: u64,
+    pub usable: u64,
+    pub threshold: u64,
+    pub limit: u64,
+    pub tokens: u64,
+    pub parts: Vec<ContextPart>,
+    /// Of the replies that are in the context.
+    pub usage: Usage,
+    pub last_usage: Option<Usage>,
+    /// The latest ones, oldest first.
+    pub compactions: Vec<PastCompaction>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ContextPart {
+    pub name: String,
+    pub tokens: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PastCompaction {
+    pub seq: Seq,
+    pub time: u64,
+    pub before: Seq,
+    pub author: Author,
+    pub tokens_before: u64,
+}
+
+/// The context as the model would get it now.
+#[derive(Serialize, Deserialize)]
+pub struct Messages {
+    pub conversation: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ContextMessage {
+    /// `system`, `tools`, `user`, `assistant`, `reasoning`, `call`, `tool` or `opaque`.
+    pub role: String,
+    pub seq: Seq,
+    pub text: String,
+}
+
+/// Returns the pins, after adding or removing one.
+#[derive(Serialize, Deserialize)]
+pub struct Pins {
+    pub conversation: String,
+    pub add: Option<String>,
+    pub remove: Option<Seq>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pin {
+    pub seq: Seq,
+    pub text: String,
+}
+
+/// Selects the changes of one turn.
+#[derive(Serialize, Deserialize)]
+pub struct Diff {
+    /// The latest conversation of `cwd`, if absent.
+    pub conversation: Option<String>,
+    pub cwd: Option<PathBuf>,
+    /// The last that changed something and was not undone, if absent.
+    pub turn: Option<TurnNumber>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Undo {
+    #[serde(flatten)]
+    pub changes: Diff,
+    /// Leaves out the files that cannot be taken back, rather than refusing everything.
+    #[serde(default)]
+    pub partial: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Changes {
+    pub conversation: String,
+    /// Absent where no turn has changes on record.
+    pub turn: Option<TurnNumber>,
+    pub files: Vec<FileChange>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FileChange {
+    pub path: String,
+    /// `added`, `modified` or `deleted`; after an undo, `restored` or `skipped`.
+    pub status: String,
+    /// In git's format.
+    pub diff: String,
+}
+
+/// The first answer wins. A later one is an error.
+#[derive(Serialize, Deserialize)]
+pub struct Approve {
+    pub conversation: String,
+    pub request: Seq,
+    pub answer: Answer,
+}
+
+/// Returns the grants, after revoking these.
+#[derive(Serialize, Deserialize)]
+pub struct Grants {
+    #[serde(default)]
+    pub revoke: Vec<u64>,
 }

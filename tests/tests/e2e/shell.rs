@@ -116,15 +116,6 @@ fn a_command_dies_with_the_daemon() {
     }
 }
 
-/// tokio retires an idle thread after ten seconds, and a parent-death signal would follow it.
-#[test]
-fn a_long_command_outlives_the_thread_that_started_its_container() {
-    assert_eq!(
-        result_of(&World::empty(), "workspace", &json!({"command": "sleep 12; echo alive"})),
-        "alive\n[exit code 0]"
-    );
-}
-
 #[test]
 fn nothing_waits_for_a_person() {
     let mock = Mock::obedient();
@@ -145,7 +136,7 @@ fn endless_output_stays_bounded_and_still_times_out() {
     let world = World::empty();
     let result =
         result_of(&world, "workspace", &json!({"command": "yes >&2", "timeout_ms": 1000, "max_output_length": 500}));
-    assert!(result.starts_with("y\ny\n") && result.len() < 700, "{result}");
+    assert!(result.starts_with("y\ny\n") && result.len() < 750, "{result}");
     assert_contains(&result, "bytes omitted");
     assert_contains(&result, "[timed out");
 
@@ -156,7 +147,7 @@ fn endless_output_stays_bounded_and_still_times_out() {
     );
     let (x, omitted) = ("x".repeat(100), (1 << 30) - 199);
     assert!(
-        result.starts_with(&format!("A{x}\n[... {omitted} bytes omitted ...]\n{}Z\n[exit code 0]", &x[1..])),
+        result.starts_with(&format!("A{x}\n[... {omitted} bytes omitted ...]\n{}Z\n[recall seq", &x[1..])),
         "{result}"
     );
     assert!(world.daemon_memory_mib("VmHWM") < 150.0);

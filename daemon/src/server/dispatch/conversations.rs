@@ -29,6 +29,24 @@ impl Api {
             List => _ => self.registry.list().await?,
             Read => request => self.read(&request).await?,
             Fork => request => self.registry.fork(&request.conversation, request.name.as_deref(), request.at).await?,
+            Search => request => self.registry.search(&request).await?,
+            Report => request => self.registry.get(&request.conversation)?.report().await?,
+            Messages => request => self.registry.get(&request.conversation)?.messages().await?,
+            Pins => request => self.registry.get(&request.conversation)?.pins(request.add, request.remove).await?,
+            Compact => request => {
+                let conversation = self.registry.get(&request.conversation)?;
+                conversation.compact(request.focus, request.env).await?;
+                conversation.report().await?
+            },
+            Diff => request => self.registry.get_or_latest(request.conversation.as_deref(), request.cwd.as_deref())?.diff(request.turn).await?,
+            Undo => request => {
+                let Diff { conversation, cwd, turn } = request.changes;
+                self.registry.get_or_latest(conversation.as_deref(), cwd.as_deref())?.undo(turn, request.partial).await?
+            },
+            Approve => request => {
+                self.registry.get(&request.conversation)?.approvals.answer(request.request, request.answer).map(|()| Done {})?
+            },
+            Grants => request => self.registry.grants().revoke(&request.revoke).map(|()| self.registry.grants().list())?,
             Remove => request => self.registry.remove(&request.conversation).await.map(|()| Done {})?,
         }
         following

@@ -12,6 +12,17 @@ pub struct Process {
     pub root_group: Pid,
 }
 
+impl Process {
+    /// Resident, and not backed by a file.
+    pub fn private_bytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid.as_raw_nonzero())).unwrap_or_default();
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse::<u64>().ok());
+        kib.unwrap_or(0) << 10
+    }
+}
+
 pub fn descendants() -> Vec<Process> {
     let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
     for folder in fs::read_dir("/proc").into_iter().flatten().flatten() {

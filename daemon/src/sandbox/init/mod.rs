@@ -2,16 +2,20 @@
 //!
 //! When its stdin closes, because the daemon stops the container or dies, it ends everything.
 
+mod edit;
+mod limits;
+mod processes;
+
 use std::{
     collections::HashSet,
     fs::File,
-    io::{self, BufRead, BufReader, ErrorKind, IoSliceMut, Read, Write},
-    mem::MaybeUninit,
+    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
+    net::{Ipv4Addr, TcpListener},
     os::{
         fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -22,13 +26,13 @@ use anyhow::{Context, Result};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::Mode,
-    io::{Errno, FdFlags},
-    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags},
+    io::Errno,
     process::{self, Pid, Signal, WaitOptions},
 };
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::processes::{self, Process};
+use self::processes::Process;
+use super::wire::{self, Exit, Limits, Request};
 
 pub const SUBCOMMAND: &str = "container-init";
 
@@ -36,22 +40,7 @@ pub const SUBCOMMAND: &str = "container-init";
 const GRACE: Duration = Duration::from_millis(500);
 
 /// Only the exit of a child is signalled, so the rest of a stopped command is looked for this often.
-const RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Request {
-    /// Answered with `Result<Exit, String>`. Closing the socket stops the command.
-    Run { script: String, folder: PathBuf, env: Env, umask: u32 },
-    /// Answered with the names of all processes.
-    List,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Exit {
-    /// 128 plus its number, after a signal.
-    pub code: i32,
-    pub left_running: Vec<String>,
-}
+const RECHECK: Duration = Duration::from_millis(20);
 
 struct Job {
     /// Also the id of its process group.
@@ -67,6 +56,10 @@ struct Init {
     /// The process groups that finished commands left running.
     background: HashSet<Pid>,
     has_children: bool,
+    limits: Limits,
+    last_look: Option<Instant>,
+    /// The limit that was last enforced, until a command reports it.
+    limit_met: Option<String>,
 }
 
 pub fn run() -> Result<()> {
@@ -100,7 +93,8 @@ impl Init {
             let mut watched: Vec<_> =
                 [control, exits].into_iter().chain(running).map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
             let is_stopping = self.jobs.iter().any(|job| job.kill_at.is_some());
-            match poll(&mut watched, is_stopping.then_some(&RECHECK)) {
+            let pause = if is_stopping { Some(RECHECK) } else { self.has_children.then_some(limits::INTERVAL) };
+            match poll(&mut watched, pause.map(Timespec::try_from).transpose()?.as_ref()) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -117,30 +111,60 @@ impl Init {
                 let _signals = exits.read(&mut [0; 256])?;
             }
             self.reap();
+            self.enforce_limits();
             self.settle();
             if ready[0] {
-                let mut descriptors = receive_descriptors(control)?.into_iter();
+                let mut descriptors = wire::receive_descriptors(control)?.into_iter();
                 let Some(channel) = descriptors.next() else { return Ok(()) };
                 // A request that the daemon abandoned half way costs nothing else.
-                let _ = self.accept(channel.into(), descriptors.next());
+                let _ = self.accept(channel.into(), descriptors);
             }
         }
     }
 
-    fn accept(&mut self, channel: UnixStream, output: Option<OwnedFd>) -> Result<()> {
+    fn accept(&mut self, channel: UnixStream, mut pipes: impl Iterator<Item = OwnedFd>) -> Result<()> {
         let mut line = String::new();
         BufReader::new(&channel).read_line(&mut line)?;
         match serde_json::from_str(&line)? {
-            Request::List => answer(&channel, &names(&self.descendants())),
-            Request::Run { script, folder, env, umask } => {
+            Request::List => answer(&channel, Ok(names(&self.descendants()))),
+            Request::Listen { port } => {
+                wire::send_descriptors(&channel, &[TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.as_fd()])?
+            }
+            Request::Edit { edits, folder, umask } => {
                 process::umask(Mode::from_raw_mode(umask as _));
-                match spawn(&script, &folder, &env, output.context("no pipe")?) {
-                    Ok(shell) => self.jobs.push(Job { shell, channel, code: None, kill_at: None }),
-                    Err(error) => answer(&channel, &Err::<Exit, _>(explain(&error, &folder))),
+                answer(&channel, edit::apply(&edits, &folder));
+            }
+            Request::Run { script, folder, env, umask, limits } => {
+                process::umask(Mode::from_raw_mode(umask as _));
+                self.limits = limits;
+                #[cfg(target_os = "linux")]
+                if process::getpid().is_init() {
+                    limits::cap_tasks(limits);
+                }
+                match spawn(&script, &folder, &env, pipes.next().context("no pipe")?, pipes.next()) {
+                    Ok(shell) => {
+                        self.jobs.push(Job { shell, channel, code: None, kill_at: None });
+                        self.has_children = true;
+                    }
+                    Err(error) => answer::<Exit>(&channel, Err(explain(&error, &folder))),
                 }
             }
         }
         Ok(())
+    }
+
+    fn enforce_limits(&mut self) {
+        if self.last_look.get_or_insert_with(Instant::now).elapsed() < limits::INTERVAL {
+            return;
+        }
+        self.last_look = Some(Instant::now());
+        let processes = self.descendants();
+        let Some((group, limit)) = limits::offender(&processes, self.limits) else { return };
+        // By group, since that is the only way to catch a fork bomb at once.
+        for process in processes.iter().filter(|process| process.root_group == group) {
+            let _ = process::kill_process_group(process.group, Signal::KILL);
+        }
+        self.limit_met = Some(limit);
     }
 
     fn reap(&mut self) {
@@ -170,7 +194,8 @@ impl Init {
             // A process that outlives SIGKILL is stuck in the kernel, or another user's.
             if kill_at.is_none() || family.is_empty() || overdue > 4 * GRACE {
                 self.background.extend(family.iter().map(|process| process.root_group));
-                answer(&self.jobs.remove(index).channel, &Ok::<_, String>(Exit { code, left_running: names(&family) }));
+                let exit = Exit { code, left_running: names(&family), limit: self.limit_met.take() };
+                answer(&self.jobs.remove(index).channel, Ok(exit));
             }
         }
     }
@@ -217,11 +242,15 @@ impl Init {
 }
 
 /// Not a login shell, which would rebuild `PATH`. stderr shares stdout's pipe, to keep their order.
-fn spawn(script: &str, folder: &Path, env: &Env, output: OwnedFd) -> io::Result<Pid> {
+fn spawn(script: &str, folder: &Path, env: &Env, output: OwnedFd, input: Option<OwnedFd>) -> io::Result<Pid> {
     let shell = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|shell| Path::new(shell).exists()).unwrap_or("/bin/sh");
     let mut command = Command::new(shell);
     command.args(["-c", "--", script]).current_dir(folder).env_clear().envs(env).process_group(0);
-    let child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn()?;
+    let child = command
+        .stdin(input.map_or_else(Stdio::null, Stdio::from))
+        .stdout(output.try_clone()?)
+        .stderr(output)
+        .spawn()?;
     Ok(Pid::from_child(&child))
 }
 
@@ -236,18 +265,7 @@ fn names(processes: &[Process]) -> Vec<String> {
     processes.iter().map(|process| format!("{} (pid {})", process.name, process.pid.as_raw_nonzero())).collect()
 }
 
-fn answer(mut channel: &UnixStream, answer: &impl Serialize) {
+fn answer<T: Serialize>(mut channel: &UnixStream, answer: Result<T, String>) {
     // The daemon may have stopped listening.
-    let _ = serde_json::to_string(answer).map(|line| channel.write_all(format!("{line}\n").as_bytes()));
-}
-
-/// Empty once the daemon has closed the socket.
-fn receive_descriptors(control: &UnixStream) -> Result<Vec<OwnedFd>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-    rustix::net::recvmsg(control, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::empty())?;
-    let Some(RecvAncillaryMessage::ScmRights(descriptors)) = ancillary.drain().next() else { return Ok(Vec::new()) };
-    descriptors
-        .map(|descriptor| Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::CLOEXEC).map(|()| descriptor)?))
-        .collect()
+    let _ = serde_json::to_string(&answer).map(|line| channel.write_all(format!("{line}\n").as_bytes()));
 }

@@ -1,10 +1,16 @@
 //! The `[sandbox]` table, and the `[projects]` tables that adjust it.
 
-use std::path::{Path, PathBuf};
+mod hosts;
 
-use agentd_protocol::entry::SandboxMode;
+use std::{
+    num::{NonZeroU16, NonZeroU32, NonZeroU64},
+    path::{Path, PathBuf},
+};
+
+use agentd_protocol::entry::{GitAccess, SandboxMode};
 use serde::Deserialize;
 
+pub use self::hosts::{Host, HostRule, Hosts, Ports, Target};
 use super::{Config, resolve_path};
 
 #[derive(Clone, Default, Deserialize)]
@@ -15,6 +21,13 @@ pub struct Sandbox {
     pub env: Vec<String>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    pub git: Option<GitAccess>,
+    pub allow_hosts: Vec<HostRule>,
+    pub deny_hosts: Vec<HostRule>,
+    /// Ports of the host's loopback. Once merged, they are among `allow_hosts`.
+    ports: Vec<NonZeroU16>,
+    pub max_processes: Option<NonZeroU32>,
+    pub max_memory_mib: Option<NonZeroU64>,
     /// The `bwrap` program, where it is not in a system folder.
     pub bubblewrap: Option<PathBuf>,
 }
@@ -45,6 +58,12 @@ impl Config {
             let resolve = |path: &PathBuf| resolve_path(path, &base, home);
             merged.mode = table.mode.or(merged.mode);
             merged.bubblewrap = table.bubblewrap.as_ref().map(resolve).or(merged.bubblewrap);
+            merged.git = table.git.or(merged.git);
+            merged.max_processes = table.max_processes.or(merged.max_processes);
+            merged.max_memory_mib = table.max_memory_mib.or(merged.max_memory_mib);
+            let ports = table.ports.iter().map(|port| Target { host: Host::LOOPBACK, port: port.get() }.into());
+            merged.allow_hosts.extend(table.allow_hosts.iter().cloned().chain(ports));
+            merged.deny_hosts.extend_from_slice(&table.deny_hosts);
             merged.env.extend_from_slice(&table.env);
             merged.read.extend(table.read.iter().map(resolve));
             merged.write.extend(table.write.iter().map(resolve));

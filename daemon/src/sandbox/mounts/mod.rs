@@ -1,10 +1,13 @@
 //! The files that a sandboxed command sees: an allow-list, with the secrets in it covered.
 
+mod arguments;
+mod caches;
+mod repository;
+mod settings;
+
 use std::{
     collections::{BTreeMap, VecDeque},
-    env,
-    ffi::OsString,
-    fs, io,
+    env, fs,
     os::unix::fs::FileTypeExt,
     path::{Component, Path, PathBuf},
 };
@@ -12,6 +15,11 @@ use std::{
 use agentd_protocol::{entry::SandboxMode, rpc::RpcError};
 use anyhow::{Result, bail};
 
+pub use self::{arguments::Prepared, settings::without_credentials};
+use self::{
+    caches::Fallback,
+    repository::{Guard, Repository},
+};
 use super::{Hidden, Policy, hidden::is_env_file};
 
 const SYSTEM: &[&str] = &["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"];
@@ -24,9 +32,16 @@ const SCAN_DEPTH: usize = 3;
 const SCAN_ENTRIES: usize = 20_000;
 const NOT_SCANNED: &[&str] = &["node_modules", "target", ".venv", "__pycache__"];
 
-/// By path in the container, which sorts every mount after the one that it lies in.
-#[derive(PartialEq)]
-pub struct Mounts(BTreeMap<PathBuf, Mount>);
+/// Interpreters that a virtualenv in the workspace links to, within the home folder.
+const INTERPRETERS: &[&str] = &[".local/share/uv/python", ".pyenv/versions"];
+
+#[derive(Clone, PartialEq)]
+pub struct Mounts {
+    /// By path in the container, which sorts every mount after the one that it lies in.
+    table: BTreeMap<PathBuf, Mount>,
+    cache_root: PathBuf,
+    pub guard: Guard,
+}
 
 #[derive(Clone, PartialEq)]
 enum Mount {
@@ -36,6 +51,10 @@ enum Mount {
     /// A folder of this conversation's.
     Private(PathBuf),
     Link(PathBuf),
+    /// A read-only file with this text.
+    Text(String),
+    /// The host's folder at that path, with writes kept apart.
+    Cache(Fallback),
     HiddenFile,
     HiddenFolder,
     Devices,
@@ -45,7 +64,8 @@ enum Mount {
 impl Mounts {
     pub fn plan(policy: &Policy) -> Result<Self> {
         let hidden = Hidden::new(&policy.paths);
-        let mut mounts = Self(BTreeMap::new());
+        let cache_root = policy.folders.caches(&policy.paths, policy.workspace.as_deref());
+        let mut mounts = Self { table: BTreeMap::new(), cache_root, guard: Guard::default() };
         let writable = if policy.mode == SandboxMode::ReadOnly { Mount::Read } else { Mount::Write };
         let mut shared = Vec::new();
         let asked = policy
@@ -61,21 +81,47 @@ impl Mounts {
                     real.display()
                 )));
             }
-            mounts.0.insert(real.clone(), mount.clone());
+            mounts.table.insert(real.clone(), mount.clone());
             shared.push(real);
+        }
+
+        if let Some(repository) =
+            policy.workspace.as_ref().and_then(|workspace| Repository::find(workspace, &policy.home(), &hidden))
+        {
+            // From a subfolder, git and most build tools need to see the rest.
+            if mounts.holder(&repository.root).is_none() {
+                mounts.table.insert(repository.root.clone(), Mount::Read);
+                shared.push(repository.root.clone());
+            }
+            let (own, guard) = repository.mounts(policy.may_write_git && writable == Mount::Write, &hidden);
+            mounts.table.extend(own);
+            mounts.guard = guard;
         }
 
         mounts.add_system();
         for (path, source) in [(policy.home(), policy.folders.home()), ("/tmp".into(), policy.folders.tmp())] {
-            if !mounts.0.contains_key(&path)
+            if !mounts.table.contains_key(&path)
                 && (path == Path::new("/tmp") || !shared.iter().any(|shared| path.starts_with(shared)))
             {
-                mounts.0.insert(path, Mount::Private(source));
+                mounts.table.insert(path, Mount::Private(source));
             }
         }
-        mounts.0.insert(policy.data_folder(), Mount::Private(policy.folders.data.clone()));
+        mounts.table.insert(policy.data_folder(), Mount::Private(policy.folders.data.clone()));
         for path in toolchains(policy) {
             mounts.add_toolchain(&path, policy, &hidden);
+        }
+
+        for (path, fallback) in caches::find(policy) {
+            if mounts.is_free(&path) && !mounts.has_mounts_in(&path) && !hidden.covers(&path) {
+                mounts.table.insert(path, Mount::Cache(fallback));
+            }
+        }
+        // Where the home folder is the workspace, commands see the real files, or nothing.
+        let has_private_home = matches!(mounts.holder(&policy.home()), Some((_, Mount::Private(_))));
+        for (path, text) in settings::copies(policy).into_iter().filter(|_| has_private_home) {
+            if mounts.is_free(&path) || (path.starts_with("/etc") && !path.is_symlink()) {
+                mounts.table.insert(path, Mount::Text(text));
+            }
         }
 
         for path in hidden.paths() {
@@ -86,19 +132,19 @@ impl Mounts {
     }
 
     fn add_system(&mut self) {
-        let has_root = self.0.contains_key(Path::new("/"));
+        let has_root = self.table.contains_key(Path::new("/"));
         for path in SYSTEM.iter().map(Path::new) {
             let mount = match fs::read_link(path) {
                 Ok(target) if !has_root => Mount::Link(target),
                 Err(_) if path.exists() => Mount::Read,
                 _ => continue,
             };
-            self.0.entry(path.into()).or_insert(mount);
+            self.table.entry(path.into()).or_insert(mount);
         }
-        self.0.extend([("/dev".into(), Mount::Devices), ("/proc".into(), Mount::Processes)]);
+        self.table.extend([("/dev".into(), Mount::Devices), ("/proc".into(), Mount::Processes)]);
         if has_root {
             // The desktop's sockets are there, and a socket takes no notice of a read-only mount.
-            self.0.insert("/run".into(), Mount::HiddenFolder);
+            self.table.insert("/run".into(), Mount::HiddenFolder);
         }
     }
 
@@ -108,30 +154,34 @@ impl Mounts {
             return;
         };
         if self.is_free(&real) {
-            self.0.insert(real.clone(), Mount::Read);
+            self.table.insert(real.clone(), Mount::Read);
         }
-        if real != path && self.is_free(path) && !path.components().any(|step| step == Component::ParentDir) {
-            self.0.insert(path.into(), Mount::Link(real));
+        if real != path
+            && self.is_free(path)
+            && !self.has_mounts_in(path)
+            && !path.components().any(|step| step == Component::ParentDir)
+        {
+            self.table.insert(path.into(), Mount::Link(real));
         }
     }
 
     /// Whether nothing of the host's shows at this path yet.
     fn is_free(&self, path: &Path) -> bool {
-        let has_mounts_inside =
-            || self.0.range(path.to_owned()..).next().is_some_and(|(next, _)| next.starts_with(path));
-        matches!(self.holder(path), None | Some((_, Mount::Private(_))))
-            && (!path.is_symlink() || !has_mounts_inside())
-            && !self.0.contains_key(path)
+        matches!(self.holder(path), None | Some((_, Mount::Private(_)))) && !self.table.contains_key(path)
+    }
+
+    fn has_mounts_in(&self, path: &Path) -> bool {
+        self.table.range(path.to_owned()..).next().is_some_and(|(next, _)| next.starts_with(path))
     }
 
     /// The innermost mount that holds this path.
     fn holder(&self, path: &Path) -> Option<(&PathBuf, &Mount)> {
-        path.ancestors().find_map(|ancestor| self.0.get_key_value(ancestor))
+        path.ancestors().find_map(|ancestor| self.table.get_key_value(ancestor))
     }
 
     fn hide(&mut self, path: &Path) {
         if let Some((_, Mount::Read | Mount::Write)) = self.holder(path) {
-            self.0.insert(path.into(), if path.is_dir() { Mount::HiddenFolder } else { Mount::HiddenFile });
+            self.table.insert(path.into(), if path.is_dir() { Mount::HiddenFolder } else { Mount::HiddenFile });
         }
     }
 
@@ -141,7 +191,7 @@ impl Mounts {
         if let Some((root, Mount::Write)) = self.holder(path) {
             let between: Vec<_> =
                 path.ancestors().skip(1).take_while(|folder| folder.starts_with(root)).map(Path::to_owned).collect();
-            self.0.extend(between.into_iter().map(|folder| (folder, Mount::Write)));
+            self.table.extend(between.into_iter().map(|folder| (folder, Mount::Write)));
         }
         self.hide(path);
     }
@@ -158,7 +208,7 @@ impl Mounts {
                 let (Ok(kind), name) = (child.file_type(), child.file_name()) else { continue };
                 if name == ".git" && !kind.is_symlink() {
                     // Its hooks and config run on the host.
-                    self.0.entry(child.path()).or_insert(Mount::Read);
+                    self.table.entry(child.path()).or_insert(Mount::Read);
                 } else if kind.is_dir() {
                     if depth < SCAN_DEPTH && !NOT_SCANNED.iter().any(|skipped| name == *skipped) {
                         folders.push_back((child.path(), depth + 1));
@@ -171,55 +221,12 @@ impl Mounts {
             }
         }
     }
-
-    /// bubblewrap creates the mount points inside private folders, where an earlier command may have
-    /// left a link to lead it elsewhere.
-    pub fn clear_the_way(&self) -> io::Result<()> {
-        for path in self.0.keys() {
-            let Some((root, Mount::Private(source))) = path.parent().and_then(|parent| self.holder(parent)) else {
-                continue;
-            };
-            let mut point = source.clone();
-            for step in path.components().skip(root.components().count()) {
-                point.push(step);
-                if point.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
-                    fs::remove_file(&point)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub fn arguments(&self) -> Vec<OsString> {
-        let mut arguments = Vec::new();
-        let mut add = |option: &str, source: Option<&Path>, path: &Path| {
-            arguments.push(option.into());
-            arguments.extend(source.into_iter().chain([path]).map(OsString::from));
-        };
-        for (path, mount) in &self.0 {
-            match mount {
-                Mount::Read => add("--ro-bind", Some(path), path),
-                Mount::Write => add("--bind", Some(path), path),
-                Mount::Private(source) => add("--bind", Some(source), path),
-                Mount::Link(target) => add("--symlink", Some(target), path),
-                Mount::HiddenFile => add("--ro-bind", Some(Path::new("/dev/null")), path),
-                Mount::HiddenFolder => add("--tmpfs", None, path),
-                Mount::Devices => add("--dev", None, path),
-                Mount::Processes => add("--proc", None, path),
-            }
-        }
-        // A write to a made-up folder must fail, rather than seem to work and vanish.
-        let made_up = self.0.iter().filter(|(_, mount)| **mount == Mount::HiddenFolder).map(|(path, _)| path.as_path());
-        let root = Some(Path::new("/")).filter(|root| !self.0.contains_key(*root));
-        made_up.chain(root).for_each(|path| add("--remount-ro", None, path));
-        arguments
-    }
 }
 
 /// The folders on the client's `PATH`, each with the rest of its toolchain.
 fn toolchains(policy: &Policy) -> Vec<PathBuf> {
     let variable = |name: &str| policy.env.get(name).map(PathBuf::from);
-    let mut paths = Vec::new();
+    let mut paths: Vec<_> = INTERPRETERS.iter().map(|name| policy.home().join(name)).collect();
     for folder in env::split_paths(&variable("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()) {
         let prefix = folder.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()));
         let Some(prefix) = prefix.filter(|_| real_path(&folder, policy).is_some()) else { continue };

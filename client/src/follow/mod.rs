@@ -1,5 +1,7 @@
 //! Following one turn to its end, through any restart of the daemon.
 
+mod questions;
+
 use std::{process::ExitCode, sync::mpsc, thread, time::Duration};
 
 use agentd_protocol::{
@@ -15,6 +17,7 @@ use signal_hook::{
     iterator::Signals,
 };
 
+use self::questions::Questions;
 use crate::{
     connection::{Connection, Lost},
     render::Renderer,
@@ -32,7 +35,15 @@ pub enum Subject<'a> {
 }
 
 pub fn follow(paths: &Paths, subject: &Subject<'_>, renderer: &mut Renderer) -> Result<ExitCode> {
-    let mut following = Following { paths, subject, renderer, receipt: None, seen: 0, on_receipt: None };
+    let mut following = Following {
+        paths,
+        subject,
+        renderer,
+        receipt: None,
+        seen: 0,
+        on_receipt: None,
+        questions: Questions::new(paths),
+    };
     let mut reconnects = 0;
     loop {
         let seen = following.seen;
@@ -60,6 +71,7 @@ struct Following<'a> {
     /// The last entry that was shown.
     seen: Seq,
     on_receipt: Option<mpsc::Sender<Receipt>>,
+    questions: Questions,
 }
 
 impl Following<'_> {
@@ -77,6 +89,7 @@ impl Following<'_> {
                 connection.call(&Follow { conversation: follow.conversation.clone(), from })?
             }
         };
+        let conversation = receipt.conversation.clone();
         let turn = self
             .receipt
             .get_or_insert_with(|| {
@@ -105,6 +118,7 @@ impl Following<'_> {
                         _ if is_shown(entry.turn) => self.renderer.entry(&entry, raw)?,
                         _ => {}
                     }
+                    self.questions.observe(&conversation, &entry);
                 }
                 Some(notification::DELTA) => {
                     // One of a kind that this version does not know is skipped.

@@ -1,0 +1,88 @@
+//! The user's own proxy, which allowed connections go through. Commands never see its password.
+
+use agentd_protocol::method::Env;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::Url;
+use tokio::{net::TcpStream, time::timeout};
+
+use super::CONNECT_TIMEOUT;
+use crate::config::sandbox::{Host, Target};
+
+/// The proxy variables of the client that sent the turn.
+#[derive(Clone, Default)]
+pub struct Upstream(pub Env);
+
+pub struct Route {
+    address: String,
+    /// A whole header line, or nothing.
+    pub authorization: String,
+}
+
+impl Upstream {
+    pub fn from_env(client: &Env) -> Self {
+        let is_proxy = |name: &str| {
+            ["http_proxy", "https_proxy", "all_proxy", "no_proxy"].iter().any(|known| name.eq_ignore_ascii_case(known))
+        };
+        Self(
+            client
+                .iter()
+                .filter(|(name, value)| is_proxy(name) && !value.is_empty())
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
+        )
+    }
+
+    /// `None` where the connection goes directly.
+    pub fn route(&self, target: &Target, is_tunnel: bool) -> Option<Result<Route, String>> {
+        let variable = |name: &str| self.0.get(name).or_else(|| self.0.get(&name.to_uppercase()));
+        let host = match &target.host {
+            Host::Name(name) => name.clone(),
+            Host::Address(address) if address.is_loopback() => return None,
+            Host::Address(address) => address.to_string(),
+        };
+        let is_exempt = |entry: &str| {
+            let domain = entry.trim().trim_start_matches(['*', '.']).to_lowercase();
+            entry.trim() == "*"
+                || host == domain
+                || host.ends_with(&format!(".{domain}"))
+                || target.to_string() == domain
+        };
+        if variable("no_proxy").is_some_and(|list| list.split(',').any(is_exempt)) {
+            return None;
+        }
+        let proxy = variable(if is_tunnel { "https_proxy" } else { "http_proxy" }).or_else(|| variable("all_proxy"))?;
+        Some(Route::parse(proxy).ok_or_else(|| "commands can go only through a proxy with an http:// address".into()))
+    }
+}
+
+impl Route {
+    fn parse(proxy: &str) -> Option<Self> {
+        let url = Url::parse(&if proxy.contains("://") { proxy.to_owned() } else { format!("http://{proxy}") }).ok()?;
+        let address = Target::of(&url).filter(|_| url.scheme() == "http")?.to_string();
+        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let credentials = BASE64_STANDARD.encode(percent_decode(&credentials));
+        let authorization = if url.username().is_empty() {
+            String::new()
+        } else {
+            format!("Proxy-Authorization: Basic {credentials}\r\n")
+        };
+        Some(Self { address, authorization })
+    }
+
+    pub async fn connect(&self) -> Result<TcpStream, String> {
+        let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await.map_err(Into::into).flatten();
+        connected.map_err(|error| format!("your own proxy, {}: {error}", self.address))
+    }
+}
+
+fn percent_decode(text: &str) -> Vec<u8> {
+    let mut pieces = text.split('%');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for piece in pieces {
+        match piece.split_at_checked(2).and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest))) {
+            Some((byte, rest)) => bytes.extend([&[byte], rest.as_bytes()].concat()),
+            None => bytes.extend([b"%", piece.as_bytes()].concat()),
+        }
+    }
+    bytes
+}

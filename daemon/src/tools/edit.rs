@@ -1,0 +1,33 @@
+//! `edit`: create files and replace text in them. The container's init does the work.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Finished, Toolbox};
+use crate::{provider::Tool, sandbox::Edit};
+
+pub const NAME: &str = "edit";
+
+pub fn definition() -> Tool {
+    let text = json!({"type": "string"});
+    let edit = json!({"type": "object", "properties": {"path": text, "old": text, "new": text, "all": {"type": "boolean"}}, "required": ["path", "new"]});
+    Tool {
+        name: NAME,
+        description: "Replace exact text, which must be unique unless all is set. Without old, write the whole file. All edits are made, or none.",
+        parameters: json!({"type": "object", "properties": {"edits": {"type": "array", "items": edit}}, "required": ["edits"]}),
+    }
+}
+
+pub async fn run(toolbox: &Toolbox<'_>, mut arguments: Value) -> Result<Finished, String> {
+    // Models often give a single edit without the list.
+    let edits = arguments.get_mut("edits").map(Value::take).unwrap_or_else(|| json!([arguments]));
+    let edits = Vec::<Edit>::deserialize(edits).map_err(|error| format!("invalid arguments: {error}"))?;
+    if edits.is_empty() {
+        return Err("there are no edits".into());
+    }
+    let edited =
+        toolbox.workbench.container()?.edit(toolbox.policy, edits).await.map_err(|error| format!("{error:#}"))?;
+    let mut finished = Finished::saying(&edited.iter().map(|file| format!("{}\n", file.summary)).collect::<String>());
+    finished.result.diff = Some(edited.into_iter().map(|file| file.diff).collect());
+    Ok(finished)
+}

@@ -1,0 +1,113 @@
+//! A conversation's containers, and the commands that go on running in them.
+
+use std::sync::Arc;
+
+use agentd_protocol::entry::SandboxMode;
+use anyhow::Result;
+use tokio::sync::OnceCell;
+
+use super::running::Background;
+use crate::sandbox::{Container, Policy, approval::Approvals};
+
+pub struct Workbench {
+    pub(super) approvals: Arc<Approvals>,
+    pub(super) background: Background,
+    container: Option<Container>,
+    may_write_git: bool,
+    /// For the commands that the user lets out of the sandbox.
+    outside: OnceCell<Container>,
+}
+
+impl Workbench {
+    pub fn new(approvals: Arc<Approvals>) -> Self {
+        Self {
+            approvals,
+            background: Background::default(),
+            container: None,
+            may_write_git: false,
+            outside: OnceCell::new(),
+        }
+    }
+
+    /// Brings a container that is still running under a new turn's policy, or stops it. Returns a notice.
+    pub async fn adopt(&mut self, policy: &Policy) -> Option<String> {
+        let container = self.container.as_ref()?;
+        if container.suits(policy).await {
+            container.network.iter().for_each(|network| network.set_policy(policy));
+            return None;
+        }
+        let processes = self.processes().await.join(", ");
+        self.stop().await;
+        (!processes.is_empty()).then(|| format!("another container is needed, so these were stopped: {processes}"))
+    }
+
+    /// Makes sure of a container that fits the policy, before a step's commands. Returns notices.
+    pub async fn prepare(&mut self, policy: &Policy) -> Result<Vec<String>> {
+        let mut notices = Vec::new();
+        if std::mem::replace(&mut self.may_write_git, policy.may_write_git) != policy.may_write_git {
+            notices.extend(self.adopt(policy).await);
+        }
+        if let Some(dead) = self.container.take_if(|container| !container.is_alive()) {
+            dead.stop().await;
+        }
+        let container = match &mut self.container {
+            Some(container) => container,
+            empty => empty.insert(Container::start(policy, Some(&self.approvals)).await?),
+        };
+        let taken = container.bridge_ports().await;
+        notices.extend(
+            taken
+                .iter()
+                .map(|port| format!("port {port} cannot be bridged: it is below 1024, or in use in the container")),
+        );
+        Ok(notices)
+    }
+
+    /// After a step's commands. Returns notices.
+    pub fn inspect(&self) -> Vec<String> {
+        let found = self.container.iter().flat_map(Container::guard_repository);
+        found
+            .map(|path| {
+                format!(
+                    "{} appeared while a command ran, and was renamed: it would make git run code on your machine",
+                    path.display()
+                )
+            })
+            .collect()
+    }
+
+    pub(super) fn container(&self) -> Result<&Container, String> {
+        self.container.as_ref().ok_or_else(|| "there is no container".into())
+    }
+
+    pub(super) async fn outside(&self, policy: &Policy) -> Result<(&Container, Policy)> {
+        let policy = Policy { mode: SandboxMode::Off, ..policy.clone() };
+        Ok((self.outside.get_or_try_init(|| Container::start(&policy, None)).await?, policy))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.container.is_some()
+    }
+
+    /// Stops the containers, unless something is still running in them.
+    pub async fn stop_if_idle(&mut self) {
+        if self.processes().await.is_empty() {
+            self.stop().await;
+        }
+    }
+
+    pub async fn stop(&mut self) {
+        for container in [self.container.take(), self.outside.take()].into_iter().flatten() {
+            container.stop().await;
+        }
+        self.background.clear();
+    }
+
+    async fn processes(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for container in self.container.iter().chain(self.outside.get()) {
+            names.extend(container.processes().await);
+        }
+        names
+    }
+}
