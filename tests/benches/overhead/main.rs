@@ -3,6 +3,7 @@
 //! `cargo bench` runs every group, and `cargo bench -- turns` those whose names hold the word.
 
 mod compaction;
+mod history;
 mod logins;
 mod sandbox;
 mod turns;
@@ -16,8 +17,13 @@ use std::{
 use agentd_tests::{Api, Mock, World};
 
 fn main() {
-    let groups: [(&str, fn()); 4] =
-        [("turns", turns::run), ("compaction", compaction::run), ("sandbox", sandbox::run), ("logins", logins::run)];
+    let groups: [(&str, fn()); 5] = [
+        ("turns", turns::run),
+        ("history", history::run),
+        ("compaction", compaction::run),
+        ("sandbox", sandbox::run),
+        ("logins", logins::run),
+    ];
     let words: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for (name, run) in
         groups.into_iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| name.contains(word)))

@@ -16,7 +16,6 @@ pub fn run() {
     tool_steps("Tool step with 4.5 MB of context", &"some words of context ".repeat(204_000));
     deltas();
     waiting_turns();
-    many_conversations();
 }
 
 fn sends() {
@@ -89,19 +88,4 @@ fn waiting_turns() {
     (0..20).for_each(|_| _ = time(&mut world.ctl(&["send", "--detach", "hi"])));
     mock.wait_for(|request| request.step == 19);
     report("Daemon with 20 turns waiting (PSS)", format!("{:.1} MiB", world.daemon_memory_mib("Pss")));
-}
-
-fn many_conversations() {
-    let mock = Mock::answering("Hello.").lax();
-    let world = world(&mock, "");
-    let elapsed = time(&mut world.script("seq 10000 | xargs -P 32 -n 1 agentctl send -n"));
-    report("10,000 sends, 32 at a time", format!("{:.1} s", elapsed.as_secs_f64()));
-    let repeat = |arguments: &[&str]| (0..20).map(|_| time(&mut world.ctl(arguments))).collect::<Vec<_>>();
-    report_times("list over 10,000 conversations", &repeat(&["list"]));
-    report_times("send --continue among them", &repeat(&["send", "--continue", "hi"]));
-    let cold = |_| {
-        world.stop_daemon();
-        time(&mut world.ctl(&["send", "hi"]))
-    };
-    report_times("Send with no daemon running, among them", &(0..5).map(cold).collect::<Vec<_>>());
 }

@@ -199,8 +199,27 @@ fn the_sandbox_leaves_nothing_in_the_workspace() {
     let mock = Mock::obedient();
     let world = World::new(&mock);
     assert_eq!(world.send("c", "mktemp > /dev/null; ls -A"), "[exit code 0]\n");
+    world.ctl(&["send", "--detach", "git status; sleep 7009$((1))"]).run().ok();
+    eventually("the command runs", || processes_matching("70091") > 0);
+    world.kill_daemon();
     assert_eq!(
         fs::read_dir(world.path("work")).unwrap().count() + fs::read_dir(world.path("home")).unwrap().count(),
         0
     );
+}
+
+#[test]
+fn a_server_in_the_container_is_out_of_reach_of_the_host() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    // The port is the test's own on the host, so a shared network would make the bind fail.
+    let host = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let listen = format!(
+        r#"perl -MIO::Socket -e '$t = IO::Socket::INET->new(Listen => 1, LocalAddr => "{}") or die;
+           $u = IO::Socket::UNIX->new(Listen => 1, Local => "$ENV{{HOME}}/build.sock") or die; exit if fork; sleep 600'"#,
+        host.local_addr().unwrap()
+    );
+    assert!(world.send("c", &listen).starts_with("[exit code 0]\n[still running in the background"));
+    assert_eq!(world.send("c", "ls ~"), "build.sock\n[exit code 0]\n");
+    assert!(!world.path("home/build.sock").exists());
 }

@@ -95,7 +95,7 @@ fn toolchain_clients_reach_an_allowed_server_through_the_proxy_and_not_another()
     let site = publish(&world);
     // Without no_proxy, loopback goes through the proxy as any other host would.
     let clients = format!(
-        "unset no_proxy NO_PROXY; rm -rf /tmp/* node_modules package-lock.json Cargo.lock; for client in 'curl -f {0}/config.json' 'git clone {0}/dep.git /tmp/git' \
+        "unset no_proxy NO_PROXY; rm -rf node_modules package-lock.json Cargo.lock; for client in 'curl -f {0}/config.json' 'git clone {0}/dep.git /tmp/git' \
          'python3 -m pip install --disable-pip-version-check --retries 0 --no-cache-dir -t /tmp/pip dep' '{NPM} install --cache /tmp/npm' 'cargo fetch'; do \
          $client > /tmp/log 2>&1 && echo -n + || echo -n -; done; cat ~/.npmrc ~/.cargo/config.toml ~/.config/pip/pip.conf",
         format_args!("http://{}", site.1)

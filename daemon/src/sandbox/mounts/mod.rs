@@ -89,7 +89,7 @@ impl Mounts {
             policy.workspace.as_ref().and_then(|workspace| Repository::find(workspace, &policy.home(), &hidden))
         {
             // From a subfolder, git and most build tools need to see the rest.
-            if mounts.holder(&repository.root).is_none() {
+            if mounts.holder(&repository.root).is_none() && !is_too_wide(&repository.root, policy) {
                 mounts.table.insert(repository.root.clone(), Mount::Read);
                 shared.push(repository.root.clone());
             }

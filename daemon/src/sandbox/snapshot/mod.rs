@@ -12,21 +12,18 @@ mod walk;
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use agentd_protocol::entry::TurnNumber;
 use anyhow::{Result, anyhow};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::{
-    sync::{OnceCell, SetOnce},
-    task::spawn_blocking,
-};
+use tokio::{sync::SetOnce, task::spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use self::cache::Snapshot;
 pub use self::changes::Recorded;
-use super::{Folders, Policy};
+use super::Policy;
 use crate::files;
 
 /// Follows one turn.
@@ -36,7 +33,7 @@ pub struct Tracker {
     turn: TurnNumber,
     before: SetOnce<Result<Snapshot, String>>,
     /// Set once a command may have run.
-    is_armed: OnceCell<()>,
+    is_armed: OnceLock<()>,
     abandoned: CancellationToken,
 }
 
@@ -49,7 +46,7 @@ impl Tracker {
             policy: policy.clone(),
             turn,
             before: SetOnce::new(),
-            is_armed: OnceCell::new(),
+            is_armed: OnceLock::new(),
             abandoned: CancellationToken::new(),
         });
         let taking = tracker.clone();
@@ -66,8 +63,8 @@ impl Tracker {
         let before = self.before.wait().await;
         self.is_armed.set(()).ok()?;
         let tracker = self.clone();
-        // Only a crash needs it, so nothing waits for it.
-        spawn_blocking(move || tracker.before.get()?.as_ref().ok()?.save(&tracker.saved_before()).ok());
+        // Only a crash needs it, so a failure stops nothing.
+        let _ = spawn_blocking(move || tracker.armed()?.save(&tracker.saved_before()).ok()).await;
         match before {
             Ok(snapshot) => snapshot.is_over_budget.then(|| {
                 "the workspace is too large to copy whole, so `agentctl undo` may not restore every file".into()
@@ -84,11 +81,8 @@ impl Tracker {
 
     /// Saves the turn's changes, and returns the files' names.
     pub async fn finish(self: Arc<Self>) -> Result<Vec<String>> {
-        if self.before.initialized() && self.armed().is_none() {
-            return Ok(Vec::new());
-        }
         // A recovered turn may still be loading what it had.
-        if !self.is_armed.initialized() && !self.saved_before().exists() {
+        if self.is_armed.get().is_none() && !self.saved_before().exists() {
             self.abandoned.cancel();
             return Ok(Vec::new());
         }
@@ -107,7 +101,7 @@ impl Tracker {
     }
 
     fn armed(&self) -> Option<&Snapshot> {
-        self.before.get()?.as_ref().ok().filter(|_| self.is_armed.initialized())
+        self.before.get()?.as_ref().ok().filter(|_| self.is_armed.get().is_some())
     }
 
     fn snapshot(&self, baseline: Option<&Snapshot>) -> Result<Snapshot> {
@@ -115,12 +109,8 @@ impl Tracker {
     }
 
     fn saved_before(&self) -> PathBuf {
-        before_folder(&self.policy.folders, self.turn)
+        self.policy.folders.changes.join(format!("{}.before", self.turn))
     }
-}
-
-fn before_folder(folders: &Folders, turn: TurnNumber) -> PathBuf {
-    folders.changes.join(format!("{turn}.before"))
 }
 
 /// Bumped when a type that is written with [`encode`] changes. Older files then read as absent.
