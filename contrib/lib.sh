@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Getting what is missing, for the scripts beside this file. Each step says what it installs.
 
+# Where programs go that the system's package manager does not install.
+tools_dir=${XDG_DATA_HOME:-$HOME/.local/share}/agentd-tools
+
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 
 die() {
@@ -37,26 +40,41 @@ need_program() {
     has "$1" || { say "cannot install $package: install it, and run this again" && return 1; }
 }
 
+find_conda() { command -v micromamba || command -v mamba || command -v conda; }
+
 # need_from_conda FOLDER PROGRAM SPEC: from conda-forge, as FOLDER/bin/PROGRAM.
 need_from_conda() {
     local conda
     [ -x "$1/bin/$2" ] && return
-    for conda in micromamba mamba conda; do
-        has $conda || continue
-        say "installing $2 from conda-forge into $1"
-        $conda create -q -y -p "$1" --override-channels -c conda-forge "$3" >&2
-        return
+    conda=$(find_conda) || { say "cannot install $2: that needs micromamba or conda" && return 1; }
+    say "installing $2 from conda-forge into $1"
+    # What an interrupted run has left would stop this one.
+    rm -rf "$1"
+    "$conda" create -q -y -p "$1" --override-channels -c conda-forge "$3" >&2
+}
+
+rust_version() { sed -n 's/^rust-version = "\(.*\)"/\1/p' "$(dirname "${BASH_SOURCE[0]}")/../Cargo.toml"; }
+
+# Puts a toolchain that is new enough on PATH, if one is installed.
+find_rust() {
+    local path version
+    for path in "$PATH" "${CARGO_HOME:-$HOME/.cargo}/bin:$PATH" "$tools_dir/rust/bin:$PATH"; do
+        version=$(PATH=$path RUSTUP_AUTO_INSTALL=0 cargo --version 2>/dev/null | cut -d ' ' -f 2) || continue
+        printf '%s\n' "$(rust_version)" "$version" | sort -C -V && PATH=$path && return
     done
-    say "cannot install $2: that needs micromamba or conda"
     return 1
 }
 
-# A Rust toolchain, and the C compiler that links for it.
+# A Rust toolchain, and the C compiler that links for it. The user's own default toolchain stays.
 need_rust() {
-    need_program cc gcc
-    has cargo || PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
-    has cargo && return
-    need_program curl
+    need_program cc "$(if has apt-get; then echo build-essential; else echo gcc; fi)" || return
+    find_rust && return
+    find_conda >/dev/null && rm -rf "$tools_dir/rust" &&
+        need_from_conda "$tools_dir/rust" cargo "rust>=$(rust_version)" && find_rust && return
     say "installing Rust with rustup"
-    curl --proto =https -fsSL https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
+    if has rustup; then
+        rustup toolchain install --profile minimal "$(rust_version)" >&2 && RUSTUP_TOOLCHAIN=$(rust_version) && export RUSTUP_TOOLCHAIN
+    else
+        need_program curl && curl --proto =https -fsSL https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
+    fi && find_rust
 }

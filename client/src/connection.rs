@@ -1,7 +1,10 @@
 //! A connection to the daemon. It is blocking, since a runtime would take longer to start than most
 //! commands take to run.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::{
+    io::{self, BufRead, BufReader, ErrorKind, Write},
+    os::fd::BorrowedFd,
+};
 
 use agentd_protocol::{
     PROTOCOL_VERSION,
@@ -11,6 +14,10 @@ use agentd_protocol::{
 };
 use anyhow::{Context, Result, bail};
 use interprocess::local_socket::{GenericFilePath, Stream, prelude::*};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::retry_on_intr,
+};
 use serde_json::{Value, value::RawValue};
 
 use crate::{launch, terminal};
@@ -68,12 +75,23 @@ impl Connection {
 
     pub fn call<M: Method>(&mut self, request: &M) -> Result<M::Result> {
         self.send(request)?;
-        let response = self.receive()?;
-        match (response.result, response.error) {
-            (_, Some(error)) => Err(error.into()),
-            (result, None) => serde_json::from_str(result.as_deref().map_or("null", RawValue::get))
-                .context("the daemon's answer is malformed"),
+        result_of::<M>(self.receive()?)
+    }
+
+    /// The id of the request that was sent last.
+    pub fn last_id(&self) -> Value {
+        self.last_id.into()
+    }
+
+    /// Waits for the daemon or for input, and says whether it was the input that came.
+    pub fn wait_beside(&self, input: BorrowedFd<'_>) -> io::Result<bool> {
+        if !self.stream.buffer().is_empty() {
+            return Ok(false);
         }
+        let Stream::UdSocket(socket) = self.stream.get_ref();
+        let mut sources = [PollFd::new(socket, PollFlags::IN), PollFd::new(&input, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut sources, None))?;
+        Ok(sources[0].revents().is_empty())
     }
 
     pub fn send<M: Method>(&mut self, request: &M) -> Result<()> {
@@ -94,6 +112,22 @@ impl Connection {
             bail!(Lost);
         }
         serde_json::from_slice(&line).context("the daemon's message is malformed")
+    }
+}
+
+/// Makes one request that is safe to repeat, and repeats it if the daemon restarts meanwhile.
+pub fn query<M: Method>(paths: &Paths, request: &M) -> Result<M::Result> {
+    match Connection::open(paths)?.call(request) {
+        Err(error) if error.is::<Lost>() => Connection::open(paths)?.call(request),
+        answer => answer,
+    }
+}
+
+pub fn result_of<M: Method>(response: Message) -> Result<M::Result> {
+    match (response.result, response.error) {
+        (_, Some(error)) => Err(error.into()),
+        (result, None) => serde_json::from_str(result.as_deref().map_or("null", RawValue::get))
+            .context("the daemon's answer is malformed"),
     }
 }
 

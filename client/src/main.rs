@@ -16,8 +16,8 @@ use clap::{Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
-  agentctl login openai --with-key
-  agentctl send -m openai/gpt-5.5 \"Fix the failing test\"
+  agentctl login
+  agentctl send \"Fix the failing test\"
   git diff | agentctl send --continue \"Review this\"
 
 Exit codes: 0 done, 1 failed, 2 usage or config, 3 login needed, 4 refused by the provider,

@@ -4,8 +4,10 @@ use std::{
     fs::{self, File, Permissions},
     io::{self, ErrorKind, Write},
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
+
+use agentd_protocol::method::Env;
 
 /// Replaces a file, mode 0600, so that a power cut leaves either the old content or the new.
 pub fn replace_durably(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -16,6 +18,11 @@ pub fn replace_durably(path: &Path, content: &[u8]) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     sync_folder(folder)
+}
+
+/// Deletes a file, if it is there, so that a power cut does not bring it back.
+pub fn remove_durably(path: &Path) -> io::Result<()> {
+    if_present(fs::remove_file(path))?.and(path.parent()).map_or(Ok(()), sync_folder)
 }
 
 /// Makes the names in a folder durable.
@@ -39,6 +46,15 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
         }
     }
     fs::remove_dir_all(root)
+}
+
+/// A program by its absolute path, or by its name on a client's `PATH`. Folders that depend on
+/// where the client stands are passed over.
+pub fn find_program(program: &str, env: &Env) -> Option<PathBuf> {
+    let folders = std::env::split_paths(env.get("PATH").map_or("", String::as_str));
+    let can_run =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    folders.map(|folder| folder.join(program)).filter(|path| path.is_absolute()).find(can_run)
 }
 
 /// Turns "no such file" into `None`.

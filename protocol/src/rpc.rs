@@ -32,10 +32,16 @@ impl RpcError {
     /// The request or the config is wrong.
     pub const INVALID: i32 = 2;
     pub const LOGIN_NEEDED: i32 = 3;
+    /// By the provider: a filter or a quota.
+    pub const REFUSED: i32 = 4;
     pub const VERSION_MISMATCH: i32 = 10;
 
     pub fn new(code: i32, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::new(Self::FAILED, message)
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -51,6 +57,7 @@ impl RpcError {
         match self.code {
             Self::INVALID | Self::INVALID_PARAMS => Status::Invalid,
             Self::LOGIN_NEEDED => Status::LoginNeeded,
+            Self::REFUSED => Status::Quota,
             _ => Status::Failed,
         }
     }

@@ -3,13 +3,18 @@ use std::{
     process::ExitCode,
 };
 
-use agentd_protocol::{method::Target, paths::Paths, rpc::RpcError};
+use agentd_protocol::{
+    entry::Seq,
+    method::{self, Target},
+    paths::Paths,
+    rpc::RpcError,
+};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::turn::TurnOptions;
-use crate::terminal;
+use crate::{connection, setup, terminal};
 
 /// Half of a message, which leaves room for JSON's escapes.
 const MAX_INPUT_BYTES: usize = agentd_protocol::MAX_MESSAGE_BYTES / 2;
@@ -35,7 +40,7 @@ pub struct Arguments {
 }
 
 pub fn run(paths: &Paths, arguments: Arguments) -> Result<ExitCode> {
-    let text = message(&arguments).map(Some);
+    let text = message(&arguments).and_then(|text| lead_into_login(paths, &arguments).map(|()| Some(text)));
     let target = match arguments.conversation {
         Some(name) => Target::Named(name),
         None if arguments.latest => Target::Latest,
@@ -43,6 +48,19 @@ pub fn run(paths: &Paths, arguments: Arguments) -> Result<ExitCode> {
         None => Target::New,
     };
     arguments.turn.run(paths, target, text)
+}
+
+/// On a terminal, a first send signs in and then carries on. A script that is set up pays for no check.
+fn lead_into_login(paths: &Paths, arguments: &Arguments) -> Result<()> {
+    let model = arguments.turn.model.as_deref();
+    if !terminal::has_person() && (model.is_some() || paths.config_file().exists()) {
+        return Ok(());
+    }
+    let exists = |name: &String| {
+        connection::query(paths, &method::Read { conversation: name.clone(), from: Some(Seq::MAX) }).is_ok()
+    };
+    let has_own_model = model.is_none() && (arguments.latest || arguments.conversation.as_ref().is_some_and(exists));
+    if has_own_model { Ok(()) } else { setup::ensure_login(paths, model) }
 }
 
 fn message(arguments: &Arguments) -> Result<String> {

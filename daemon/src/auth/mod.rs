@@ -1,121 +1,160 @@
 //! Logins: one file for each provider, mode 0600. They stay out of sled, which does not scrub.
 
-use std::{fs, path::PathBuf};
+mod access;
+mod account;
+mod chatgpt;
+mod command;
+mod exchange;
+pub mod gigachat;
+mod jwt;
+mod key;
+mod login;
+mod oauth;
+mod sign_in;
+mod yandex;
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use agentd_protocol::{
-    method::{Env, LoginSource},
+    method::{Env, LoggedOut, LoginSource, ProviderInfo},
     paths::Paths,
-    rpc::RpcError,
 };
-use anyhow::{Context, Result, anyhow, bail};
-use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
 
+pub use self::{
+    access::Access,
+    exchange::{Error, ErrorKind},
+    login::{Grant, LocalModel, Login, Token},
+    sign_in::Attempt,
+};
+use self::{access::Credential, account::Account};
 use crate::{
     config::{AuthKind, Provider},
-    files,
-    http::Proxy,
+    http::{Clients, Network, Route},
 };
-
-const MAX_KEY_BYTES: usize = 16 << 10;
 
 pub struct Logins {
     folder: PathBuf,
-}
-
-/// How to reach a provider as the user.
-pub struct Access {
-    pub source: LoginSource,
-    pub key: Option<SecretString>,
-    pub proxy: Option<Proxy>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-enum LoginFile {
-    ApiKey { key: String, proxy: Option<Proxy> },
+    clients: Arc<Clients>,
+    /// Read from disk at first use.
+    accounts: Mutex<HashMap<String, Arc<Account>>>,
+    /// Each refresh holds it for reading.
+    refreshes: Arc<RwLock<()>>,
 }
 
 impl Logins {
     pub fn new(paths: &Paths) -> Self {
-        Self { folder: paths.state_dir.join("logins") }
-    }
-
-    pub fn set_key(&self, provider: &Provider, pasted: &str, env: &Env) -> Result<()> {
-        let name = &provider.name;
-        if provider.auth.as_ref().is_some_and(|auth| auth.kind == AuthKind::None) {
-            bail!(RpcError::invalid(format!(
-                "`{name}` takes no key: set kind = \"api-key\" under [providers.{name}.auth]"
-            )));
+        Self {
+            folder: paths.state_dir.join("logins"),
+            clients: Arc::default(),
+            accounts: Mutex::default(),
+            refreshes: Arc::default(),
         }
-        let login =
-            LoginFile::ApiKey { key: clean_key(pasted)?.to_owned(), proxy: Proxy::from_env(env, &provider.base_url) };
-        let path = self.file(provider);
-        files::replace_durably(&path, &serde_json::to_vec(&login)?)
-            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// A stored login always wins over a key that the client exports, so billing never switches.
     pub fn access(&self, provider: &Provider, env: &Env) -> Result<Access> {
-        let access = |source, key: Option<&str>, recorded| Access {
-            source,
-            key: key.map(SecretString::from),
-            proxy: Proxy::choose(provider, env, recorded),
-        };
-        let kind = provider.auth.as_ref().map(|auth| auth.kind);
-        if kind != Some(AuthKind::None)
-            && let Some(LoginFile::ApiKey { key, proxy }) = self.read(provider)?
-        {
-            return Ok(access(LoginSource::Stored, Some(&key), proxy));
+        let account = self.account(provider)?;
+        if let Some(login) = account.login().filter(|login| login.suits(provider)) {
+            let source = login.end().map_or(LoginSource::Stored, |reason| LoginSource::Ended { reason });
+            return Ok(self.access_by(provider, env, source, account));
         }
-        if kind != Some(AuthKind::ApiKey) {
-            return Ok(access(LoginSource::NotNeeded, None, None));
-        }
-        let variable = key_variable(provider);
-        match env.get(&variable).filter(|key| !key.trim().is_empty()) {
-            Some(key) => {
-                let key = clean_key(key).with_context(|| format!("${variable} is no key"))?;
-                Ok(access(LoginSource::Environment { variable }, Some(key), None))
+        let source = match (provider.auth_kind(), exported_key(provider, env)) {
+            (None | Some(AuthKind::None), _) => LoginSource::NotNeeded,
+            (_, None) => LoginSource::Missing,
+            (_, Some((variable, key))) => {
+                let login = Login::exported(provider, key, env).with_context(|| format!("${variable} is no key"))?;
+                let account = Account::in_memory(&provider.name, login, &self.refreshes);
+                return Ok(self.access_by(provider, env, LoginSource::Environment { variable }, account));
             }
-            None => Ok(access(LoginSource::Missing, None, None)),
+        };
+        Ok(Access::new(provider, source, self.route(provider, env), Credential::None))
+    }
+
+    /// Access by a login that is not stored yet, in order to prove it.
+    pub fn try_out(&self, provider: &Provider, login: Login) -> Access {
+        let account = Account::in_memory(&provider.name, login, &self.refreshes);
+        self.access_by(provider, &Env::new(), LoginSource::Stored, account)
+    }
+
+    /// Makes a login that was tried out the provider's own.
+    pub async fn store(&self, provider: &Provider, tried: &Access) -> Result<()> {
+        let Credential::Account(tried) = &tried.credential else { return Ok(()) };
+        let login = tried.hand_over().await;
+        self.account(provider)?.replace(login).await.map(drop)
+    }
+
+    pub async fn log_out(&self, provider: &Provider, env: &Env) -> Result<LoggedOut> {
+        let login = self.account(provider)?.replace(None).await?;
+        let mut not_revoked = None;
+        if let Some(login) = &login {
+            let route = Route::new(&self.clients, provider, Network::of(env).or(&login.network));
+            not_revoked = login.revoke(&route).await.err().map(|error| error.message);
+        }
+        Ok(LoggedOut { had_login: login.is_some(), not_revoked, login: self.info(provider, env).login })
+    }
+
+    pub fn info(&self, provider: &Provider, env: &Env) -> ProviderInfo {
+        let access = self.access(provider, env);
+        let login = access.as_ref().ok().filter(|access| access.source == LoginSource::Stored).and_then(Access::login);
+        ProviderInfo {
+            name: provider.name.clone(),
+            base_url: provider.public_url(),
+            login: access
+                .map_or_else(|error| LoginSource::Ended { reason: format!("{error:#}") }, |access| access.source),
+            description: login.as_ref().map(|login| login.describe(provider)),
+            expires_at: login.as_ref().and_then(|login| login.token.as_ref()?.expires_at),
+            renews: login.as_ref().is_some_and(|login| login.grant.renews()),
+            ignored_variable: login.and_then(|_| Some(exported_key(provider, env)?.0)),
         }
     }
 
-    fn read(&self, provider: &Provider) -> Result<Option<LoginFile>> {
-        let path = self.file(provider);
-        let bytes = files::if_present(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))?;
-        // serde's message could quote the key.
-        let damaged =
-            |_| anyhow!(RpcError::login_needed(format!("{} is damaged: {}", path.display(), how_to_log_in(provider))));
-        bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(damaged)).transpose()
+    /// The way to the provider for a client with these variables, before any login.
+    pub fn route(&self, provider: &Provider, env: &Env) -> Route {
+        Route::new(&self.clients, provider, Network::of(env))
     }
 
-    fn file(&self, provider: &Provider) -> PathBuf {
-        self.folder.join(format!("{}.json", provider.name))
+    /// Waits for the refreshes in flight, whose new tokens would otherwise be lost, and holds back any others.
+    pub async fn close(&self) {
+        std::mem::forget(self.refreshes.write().await);
+    }
+
+    fn access_by(&self, provider: &Provider, env: &Env, source: LoginSource, account: Arc<Account>) -> Access {
+        let network = account.login().map(|login| Network::of(env).or(&login.network)).unwrap_or_default();
+        Access::new(provider, source, Route::new(&self.clients, provider, network), Credential::Account(account))
+    }
+
+    fn account(&self, provider: &Provider) -> Result<Arc<Account>> {
+        let mut accounts = self.accounts.lock();
+        if let Some(account) = accounts.get(&provider.name) {
+            return Ok(account.clone());
+        }
+        let account =
+            Account::load(&provider.name, self.folder.join(format!("{}.json", provider.name)), &self.refreshes)?;
+        accounts.insert(provider.name.clone(), account.clone());
+        Ok(account)
     }
 }
 
-pub fn how_to_log_in(provider: &Provider) -> String {
-    format!("run `agentctl login {} --with-key`", provider.name)
+pub fn how_to_log_in(provider: &str) -> String {
+    format!("run `agentctl login {provider}`")
 }
 
-pub fn key_variable(provider: &Provider) -> String {
-    let configured = provider.auth.as_ref().and_then(|auth| auth.env.clone());
-    configured.unwrap_or_else(|| format!("{}_API_KEY", provider.name.to_uppercase().replace(['-', '.'], "_")))
+/// The client's variable that can stand in for a stored login.
+fn key_variable(provider: &Provider) -> Option<String> {
+    let auth = provider.auth.as_ref()?;
+    let by_name = || format!("{}_API_KEY", provider.name.to_uppercase().replace(['-', '.'], "_"));
+    match auth.kind? {
+        AuthKind::ApiKey => Some(auth.env.clone().unwrap_or_else(by_name)),
+        AuthKind::Yandex | AuthKind::Gigachat => auth.env.clone(),
+        _ => None,
+    }
 }
 
-/// A key as people paste it: with spaces, quotes, a line end or the header's `Bearer`.
-fn clean_key(pasted: &str) -> Result<&str, RpcError> {
-    let key = pasted.trim_matches(|c: char| c.is_whitespace() || "\"'“”\u{feff}".contains(c));
-    let key = key.strip_prefix("Bearer ").unwrap_or(key);
-    let problem = if key.is_empty() {
-        "the key is empty"
-    } else if key.len() > MAX_KEY_BYTES {
-        "the key is longer than 16 KiB"
-    } else if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-        "the key holds a space, a line break or a character outside ASCII"
-    } else {
-        return Ok(key);
-    };
-    Err(RpcError::invalid(format!("{problem}: give the key alone, as the provider shows it")))
+fn exported_key<'a>(provider: &Provider, env: &'a Env) -> Option<(String, &'a str)> {
+    let variable = key_variable(provider)?;
+    let key = env.get(&variable).filter(|key| !key.trim().is_empty())?;
+    Some((variable, key))
 }

@@ -1,6 +1,8 @@
 //! `config.toml`, which is read anew for every turn.
 
+mod auth;
 mod compaction;
+mod draft;
 mod provider;
 pub mod sandbox;
 
@@ -17,8 +19,10 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::{
+    auth::{Auth, AuthKind, Flow},
     compaction::Compaction,
-    provider::{Api, AuthKind, Provider, Strategy},
+    draft::Draft,
+    provider::{Api, HttpUrl, Provider, Strategy, presets, public_url},
 };
 use self::{
     provider::ProviderTable,
@@ -59,12 +63,13 @@ struct Mistake(Option<Range<usize>>, String, String);
 
 impl Config {
     pub fn load(paths: &Paths) -> Result<Self, RpcError> {
+        Self::from_text(&read(paths)?, paths)
+    }
+
+    fn from_text(text: &str, paths: &Paths) -> Result<Self, RpcError> {
         let path = paths.config_file();
-        let bytes = files::if_present(fs::read(&path))
-            .map_err(|error| RpcError::invalid(format!("cannot read {}: {error}", path.display())))?;
-        let text = text::decode_file(&bytes.unwrap_or_default());
         // toml's own report quotes the line, which may hold a key that was put there by mistake.
-        Self::parse(&text, paths).map_err(|Mistake(span, key, problem)| {
+        Self::parse(text, paths).map_err(|Mistake(span, key, problem)| {
             let start = text.floor_char_boundary(span.map_or(0, |span| span.start));
             let line = text[..start].matches('\n').count();
             let key = match key.as_str() {
@@ -134,9 +139,25 @@ impl Config {
         })
     }
 
+    /// Whether the default model is one of this provider's.
+    pub fn is_default(&self, provider: &Provider) -> bool {
+        self.default_model_of(provider).is_some()
+    }
+
+    pub fn default_model_of(&self, provider: &Provider) -> Option<&str> {
+        self.model.as_deref()?.strip_prefix(&provider.name)?.strip_prefix('/')
+    }
+
     fn provider_names(&self) -> String {
         self.providers.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
     }
+}
+
+fn read(paths: &Paths) -> Result<String, RpcError> {
+    let path = paths.config_file();
+    let bytes = files::if_present(fs::read(&path))
+        .map_err(|error| RpcError::invalid(format!("cannot read {}: {error}", path.display())))?;
+    Ok(text::decode_file(&bytes.unwrap_or_default()))
 }
 
 fn resolve_path(path: &Path, base: &Path, home: Option<&Path>) -> PathBuf {

@@ -4,33 +4,51 @@ use std::{
     collections::BTreeMap,
     num::{NonZeroU16, NonZeroU64},
     path::PathBuf,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use agentd_protocol::paths::Paths;
-use reqwest::Url;
-use serde::Deserialize;
+use reqwest::{
+    Url,
+    header::{HeaderMap, HeaderName, HeaderValue},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::resolve_path;
+use super::{Auth, AuthKind, resolve_path};
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFAULT_MAX_RETRIES: u32 = 4;
+const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(300);
 
 /// One endpoint and account.
 #[derive(Clone)]
 pub struct Provider {
     pub name: String,
+    /// What the picker says about it.
+    pub title: Option<String>,
+    /// Whether the config has a table for it.
+    pub is_configured: bool,
     pub api: Api,
     pub base_url: Url,
     /// Without a table, a stored key is sent and none is asked for.
-    pub auth: Option<Auth>,
+    pub auth: Option<Arc<Auth>>,
     pub idle_timeout: Duration,
     pub max_retries: u32,
     pub max_concurrent_requests: Option<NonZeroU16>,
     pub compaction: Strategy,
     pub ca_file: Option<PathBuf>,
     pub proxy: Option<String>,
+    pub headers: HeaderMap,
+    /// The model that `login` suggests.
+    pub default_model: Option<String>,
+    /// Where the models are listed, if not in the dialect's usual place.
+    pub models_path: Option<String>,
+    /// Ollama's `options`.
+    pub options: Map<String, Value>,
+    /// How long the daemon's own Ollama runs on after a request.
+    pub keep_alive: Duration,
     context_window: Option<Window>,
     models: BTreeMap<String, ModelTable>,
 }
@@ -40,6 +58,8 @@ pub struct Provider {
 pub enum Api {
     Responses,
     Chat,
+    Gigachat,
+    Ollama,
 }
 
 /// Who compacts a conversation with this provider.
@@ -55,25 +75,11 @@ pub enum Strategy {
     Inline,
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Auth {
-    pub kind: AuthKind,
-    /// The client's variable that holds a key, for when none is stored.
-    pub env: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum AuthKind {
-    None,
-    ApiKey,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ProviderTable {
     preset: Option<String>,
+    title: Option<String>,
     api: Option<Api>,
     base_url: Option<HttpUrl>,
     auth: Option<Auth>,
@@ -85,6 +91,13 @@ pub(super) struct ProviderTable {
     ca_file: Option<PathBuf>,
     proxy: Option<String>,
     #[serde(default)]
+    headers: BTreeMap<String, String>,
+    default_model: Option<String>,
+    models_path: Option<String>,
+    #[serde(default)]
+    options: Map<String, Value>,
+    keep_alive_secs: Option<u64>,
+    #[serde(default)]
     models: BTreeMap<String, ModelTable>,
 }
 
@@ -94,22 +107,22 @@ struct ModelTable {
     context_window: Option<Window>,
 }
 
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct HttpUrl(Url);
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct HttpUrl(pub Url);
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "u64")]
 struct Window(u64);
 
-pub(super) fn presets() -> &'static BTreeMap<String, Provider> {
+pub fn presets() -> &'static BTreeMap<String, Provider> {
     static PRESETS: LazyLock<BTreeMap<String, Provider>> = LazyLock::new(|| {
         let tables: BTreeMap<String, ProviderTable> =
             toml::from_str(include_str!("presets.toml")).expect("the presets are valid");
         let nowhere = Paths { config_dir: PathBuf::new(), state_dir: PathBuf::new(), user_home: None };
         let resolve = |(name, table): (String, ProviderTable)| {
             let provider = table.resolve(&name, &BTreeMap::new(), &nowhere).expect("the presets are complete");
-            (name, provider)
+            (name, Provider { is_configured: false, ..provider })
         };
         tables.into_iter().map(resolve).collect()
     });
@@ -131,8 +144,17 @@ impl ProviderTable {
         }
         let mut models = preset.map(|preset| preset.models.clone()).unwrap_or_default();
         models.extend(self.models);
+        let mut headers = preset.map(|preset| preset.headers.clone()).unwrap_or_default();
+        for (header, value) in self.headers {
+            let parsed = HeaderName::try_from(&header).ok().zip(HeaderValue::try_from(value).ok());
+            let (header, value) = parsed.ok_or_else(|| format!("`headers.{header}` is not a valid header"))?;
+            headers.insert(header, value);
+        }
+        let preset_auth = preset.and_then(|preset| preset.auth.as_ref());
         let provider = Provider {
             name: name.to_owned(),
+            title: self.title.or_else(|| preset?.title.clone()),
+            is_configured: true,
             api: self
                 .api
                 .or(preset.map(|preset| preset.api))
@@ -140,20 +162,31 @@ impl ProviderTable {
             base_url: (self.base_url.map(|url| url.0))
                 .or(preset.map(|preset| preset.base_url.clone()))
                 .ok_or("`base_url` is missing: add the address that ends in /v1")?,
-            auth: self.auth.or_else(|| preset?.auth.clone()),
+            auth: match self.auth {
+                Some(auth) => Some(auth.over(preset_auth.map(AsRef::as_ref))?.into()),
+                None => preset_auth.cloned(),
+            },
             idle_timeout: (self.idle_timeout_secs.map(|secs| Duration::from_secs(secs.get())))
                 .or(preset.map(|preset| preset.idle_timeout))
                 .unwrap_or(DEFAULT_IDLE_TIMEOUT),
             max_retries: self.max_retries.unwrap_or(DEFAULT_MAX_RETRIES),
             ca_file: self.ca_file.map(|file| resolve_path(&file, &paths.config_dir, paths.user_home.as_deref())),
             proxy: self.proxy,
-            context_window: self.context_window,
+            headers,
+            default_model: self.default_model.or_else(|| preset?.default_model.clone()),
+            models_path: self.models_path.or_else(|| preset?.models_path.clone()),
+            options: self.options,
+            keep_alive: self.keep_alive_secs.map_or(DEFAULT_KEEP_ALIVE, Duration::from_secs),
+            context_window: self.context_window.or_else(|| preset?.context_window),
             max_concurrent_requests: self.max_concurrent_requests.or_else(|| preset?.max_concurrent_requests),
             compaction: self.compaction.unwrap_or_default(),
             models,
         };
         if provider.compaction != Strategy::Summary && provider.api != Api::Responses {
             return Err("`compaction` by the provider needs api = \"responses\"".into());
+        }
+        if provider.signs_in_by(AuthKind::Local) && provider.api != Api::Ollama {
+            return Err("a local model needs api = \"ollama\"".into());
         }
         Ok(provider)
     }
@@ -165,16 +198,53 @@ impl Provider {
         window.map(|window| window.0)
     }
 
-    /// The address of `path` under the base, with the base's query.
-    pub fn url(&self, path: &str) -> Url {
-        let mut url = self.base_url.clone();
-        url.set_path(&format!("{}/{path}", self.base_url.path().trim_end_matches('/')));
-        url
+    pub fn set_context_window(&mut self, model: &str, tokens: u64) {
+        self.models.insert(model.to_owned(), ModelTable { context_window: Some(Window(tokens)) });
     }
 
-    /// The base without a password or a query, either of which may hold a key.
+    pub fn auth_kind(&self) -> Option<AuthKind> {
+        self.auth.as_ref()?.kind
+    }
+
+    pub fn signs_in_by(&self, kind: AuthKind) -> bool {
+        self.auth_kind() == Some(kind)
+    }
+
+    /// Port 0 stands for the Ollama that the daemon starts, on whichever port is free.
+    pub fn has_private_server(&self) -> bool {
+        self.signs_in_by(AuthKind::Local) && self.base_url.port() == Some(0)
+    }
+
+    /// The address of `path` under the base, with the base's query.
+    pub fn url(&self, path: &str) -> Url {
+        under(&self.base_url, path)
+    }
+
     pub fn public_url(&self) -> String {
-        format!("{}{}", self.base_url.origin().ascii_serialization(), self.base_url.path().trim_end_matches('/'))
+        public_url(&self.base_url)
+    }
+}
+
+/// An address without a password or a query, either of which may hold a key.
+pub fn public_url(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
+}
+
+fn under(base: &Url, path: &str) -> Url {
+    let mut url = base.clone();
+    url.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
+    url
+}
+
+impl HttpUrl {
+    pub fn join(&self, path: &str) -> Self {
+        Self(under(&self.0, path))
+    }
+}
+
+impl From<HttpUrl> for String {
+    fn from(url: HttpUrl) -> Self {
+        url.0.into()
     }
 }
 

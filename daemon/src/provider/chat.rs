@@ -26,7 +26,7 @@ impl Dialect for Chat {
     }
 
     fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8> {
-        let mut fields = json!({"model": model.name, "stream": true, "stream_options": {"include_usage": true}});
+        let mut fields = json!({"model": model.wire_name(), "stream": true, "stream_options": {"include_usage": true}});
         if !prompt.tools.is_empty() {
             fields["tools"] = prompt.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
         }

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use agentd_protocol::entry::{Call, Reply};
+use agentd_protocol::entry::{Call, Content, Part, Reply};
 use regex_lite::{Captures, Regex};
+use reqwest::RequestBuilder;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -14,6 +15,10 @@ pub trait Dialect: Sync {
     fn path(&self) -> &'static str;
     fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8>;
     fn decoder(&self) -> Box<dyn Decoder>;
+
+    fn with_headers(&self, request: RequestBuilder, _prompt: &Prompt) -> RequestBuilder {
+        request
+    }
 }
 
 /// Builds one reply from the events of its stream.
@@ -52,6 +57,18 @@ pub fn request_body<'a>(
 /// A call's arguments for sending back. Servers refuse a whole request over ones that are not JSON.
 pub fn valid_arguments(call: &Call) -> &str {
     if serde_json::from_str::<Map<String, Value>>(&call.arguments).is_ok() { &call.arguments } else { "{}" }
+}
+
+/// The same, for the dialects that take an object.
+pub fn arguments_object(call: &Call) -> Map<String, Value> {
+    serde_json::from_str(&call.arguments).unwrap_or_default()
+}
+
+/// A reply's parts in their order, less the empty ones.
+pub fn plain_parts(reasoning: String, text: String, calls: Vec<Part>) -> Vec<Part> {
+    let reasoning = (!reasoning.is_empty()).then_some(Content::Reasoning { text: reasoning });
+    let text = (!text.is_empty()).then_some(Content::Text { text });
+    reasoning.into_iter().chain(text).map(Part::from).chain(calls).collect()
 }
 
 /// Arguments arrive as a string of JSON or, from some servers, as the object itself.

@@ -5,12 +5,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use agentd_protocol::entry::Status;
+use agentd_protocol::{entry::Status, rpc::RpcError};
 use regex_lite::Regex;
 use reqwest::{StatusCode, header::HeaderMap};
 use serde_json::Value;
 
-use crate::text;
+use crate::{
+    auth::{self, ErrorKind},
+    http::{Unreachable, message_in},
+    text,
+};
 
 /// A provider that asks for a longer wait is treated as out of quota.
 const MAX_WAIT: Duration = Duration::from_secs(120);
@@ -45,6 +49,7 @@ const QUOTA: &[&str] = &[
 ];
 const FILTER: &[&str] =
     &["content_filter", "content_policy", "invalid_prompt", "cyber_policy", "bio_policy", "policy_violation"];
+const NOT_ON_THIS_PLAN: &[&str] = &["user_not_eligible", "unsupported_capability", "route_not_supported"];
 const STALE_STATE: &[&str] =
     &["invalid_encrypted_content", "items are not persisted", "was provided without its required"];
 
@@ -92,15 +97,6 @@ impl Failure {
 
     pub(super) fn unfinished() -> Self {
         Self::transient("the connection closed before the reply was complete")
-    }
-
-    pub(super) fn unreachable(address: &str, cause: &str) -> Self {
-        let message = format!("cannot reach {address}: {cause}");
-        if cause.contains("certificate") {
-            Self::new(Kind::Rejected, format!("{message}; for a private CA, set the provider's ca_file"))
-        } else {
-            Self::transient(message)
-        }
     }
 
     /// A good status with something other than a stream behind it.
@@ -153,6 +149,34 @@ impl Failure {
     }
 }
 
+impl From<Unreachable> for Failure {
+    fn from(unreachable: Unreachable) -> Self {
+        auth::Error::from(unreachable).into()
+    }
+}
+
+impl From<auth::Error> for Failure {
+    fn from(error: auth::Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::Passing => Kind::Transient { wait: None },
+            ErrorKind::Lasting | ErrorKind::Refused { .. } => Kind::Rejected,
+            ErrorKind::NeedsUser | ErrorKind::Rejected => Kind::Login,
+        };
+        Self::new(kind, error.message)
+    }
+}
+
+impl From<Failure> for RpcError {
+    fn from(failure: Failure) -> Self {
+        let code = match failure.status() {
+            Status::LoginNeeded => Self::LOGIN_NEEDED,
+            Status::Quota | Status::ContentFilter => Self::REFUSED,
+            _ => Self::FAILED,
+        };
+        Self::new(code, failure.message)
+    }
+}
+
 /// Providers agree on neither status nor code, so the whole body is searched for known phrases.
 fn classify(status: Option<u16>, body: &str, message: &str, wait: Option<Duration>) -> Failure {
     let body = body.to_lowercase();
@@ -166,7 +190,8 @@ fn classify(status: Option<u16>, body: &str, message: &str, wait: Option<Duratio
         _ if says(OVERFLOW) || status == Some(413) => Kind::Overflow { window: window_in_text(&body) },
         _ if says(STALE_STATE) => Kind::StaleState,
         _ if says(FILTER) => Kind::Filter,
-        _ if says(&["invalid_api_key", "api key not valid", "valid api key"]) => Kind::Login,
+        _ if says(&["invalid_api_key", "api key not valid", "valid api key", "sharing_invalid_user"]) => Kind::Login,
+        _ if says(NOT_ON_THIS_PLAN) => Kind::Rejected,
         None if says(&["rate_limit", "slow_down"]) => Kind::RateLimit { wait },
         None if says(&["invalid_request_error"]) => Kind::Rejected,
         None | Some(408 | 409 | 500 | 502..) => Kind::Transient { wait },
@@ -180,11 +205,6 @@ fn classify(status: Option<u16>, body: &str, message: &str, wait: Option<Duratio
         other => other,
     };
     Failure { kind, message }
-}
-
-fn message_in(json: &Value) -> Option<&str> {
-    let json = json.get(0).unwrap_or(json);
-    [&json["error"]["message"], &json["error"], &json["message"], &json["detail"]].into_iter().find_map(Value::as_str)
 }
 
 fn wait_in_headers(headers: &HeaderMap) -> Option<Duration> {
@@ -255,6 +275,10 @@ mod tests {
             (Some(503), "Loading model", Kind::Transient { wait: None }),
             (Some(400), "invalid_encrypted_content", Kind::StaleState),
             (Some(400), "cyber_policy", Kind::Filter),
+            (None, "subscription_sharing_usage_limit_exceeded", Kind::Quota),
+            (None, "subscription_sharing_user_not_eligible", Kind::Rejected),
+            (None, "subscription_sharing_invalid_user", Kind::Login),
+            (None, "subscription_sharing_usage_unavailable", Kind::Transient { wait: None }),
             (Some(400), "unknown parameter", Kind::Rejected),
         ];
         for (status, body, kind) in cases {

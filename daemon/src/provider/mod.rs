@@ -4,11 +4,15 @@ mod chat;
 mod dialect;
 mod discovery;
 mod failure;
+mod gigachat;
+mod listing;
 mod models;
+mod ollama;
 mod prompt;
 mod responses;
+mod transport;
 
-use std::{future::Future, io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use agentd_protocol::{
     entry::{Content, Reply},
@@ -16,30 +20,26 @@ use agentd_protocol::{
 };
 use bytes::Bytes;
 use futures_util::StreamExt;
-use reqwest::{Client, RequestBuilder, Response, header};
-use secrecy::ExposeSecret;
-use sse_stream::SseByteStream;
+use reqwest::{Client, RequestBuilder, header};
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
 
-use self::dialect::{Dialect, Flow};
+use self::{
+    dialect::{Dialect, Flow},
+    transport::MAX_JSON_BYTES,
+};
 pub use self::{
     failure::{Failure, Kind},
     models::Models,
+    ollama::Import,
     prompt::{Item, Message, Prompt, Tool},
 };
 use crate::{
     auth::{self, Access},
     config::{Api, Provider},
-    http,
 };
-
-/// Far above any real reply with its framing. It bounds what an endless stream can cost.
-const MAX_STREAM_BYTES: usize = 256 << 20;
-const MAX_JSON_BYTES: usize = 32 << 20;
-const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// One model of one provider, ready to be asked.
 pub struct Model {
@@ -47,8 +47,11 @@ pub struct Model {
     pub name: String,
     /// Marks the replies whose opaque state this model can read.
     pub issuer: String,
-    access: Access,
+    pub access: Access,
+    has_tools: bool,
     client: Client,
+    /// The Ollama that the daemon runs for it, if any.
+    server: Option<Arc<ollama::Server>>,
     /// One for each request that the provider takes at a time.
     slots: Arc<Semaphore>,
 }
@@ -70,16 +73,38 @@ pub trait Observer: Send {
 impl Observer for () {}
 
 impl Model {
+    /// False for a model that can only chat. It is sent no tools, whatever the prompt offers.
+    pub fn has_tools(&self) -> bool {
+        self.has_tools
+    }
+
     /// Gets a whole reply, retrying what is worth retrying.
     pub async fn ask(&self, prompt: &Prompt, purpose: Purpose, observer: &mut dyn Observer) -> Result<Reply, Failure> {
-        let body = Bytes::from(self.dialect().request(self, prompt));
+        let dialect = self.dialect();
+        let body = Bytes::from(match self.has_tools {
+            true => dialect.request(self, prompt),
+            false => dialect.request(self, &Prompt { tools: &[], ..prompt.clone() }),
+        });
         let mut retries = 0;
         loop {
-            match self.stream(body.clone(), purpose, observer).await {
+            let request = dialect.with_headers(self.post(dialect.path(), body.clone(), purpose), prompt);
+            match self.stream(request, observer).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => self.wait_to_retry(failure, &mut retries, observer).await?,
             }
         }
+    }
+
+    /// Asks for one word, which proves the login and the model's name.
+    pub async fn prove(&self) -> Result<(), Failure> {
+        let prompt = Prompt {
+            instructions: Item::new(0, Message::Instructions("Answer in one word.".into())),
+            tools: &[],
+            items: vec![Item::new(0, Message::User("Say OK.".into()))],
+            cache_key: "login".into(),
+            compact_at: None,
+        };
+        self.ask(&prompt, Purpose::Step, &mut ()).await.map(drop)
     }
 
     /// Has the provider compact the prompt. The reply holds the opaque items that stand for it.
@@ -117,43 +142,12 @@ impl Model {
         Ok(())
     }
 
-    async fn get_json(&self, url: reqwest::Url) -> Result<serde_json::Value, Failure> {
-        let response = self.send(self.client.get(url)).await?;
-        dialect::parse_event(&self.read_body(response, MAX_JSON_BYTES).await)
-    }
-
-    async fn stream(&self, body: Bytes, purpose: Purpose, observer: &mut dyn Observer) -> Result<Reply, Failure> {
+    async fn stream(&self, request: RequestBuilder, observer: &mut dyn Observer) -> Result<Reply, Failure> {
         let _slot = self.slots.acquire().await;
-        let dialect = self.dialect();
-        let request = self.post(dialect.path(), body, purpose).header(header::ACCEPT, "text/event-stream");
-        let response = self.send(request).await?;
-        let content_type = response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        if content_type.is_some_and(|kind| kind.starts_with("application/json") || kind.starts_with("text/html")) {
-            return Err(Failure::not_a_stream(&self.read_error(response).await));
-        }
-
-        let mut received = 0;
-        let mut events = SseByteStream::new(response.bytes_stream().map(move |chunk| {
-            let chunk = chunk.map_err(io::Error::other)?;
-            received += chunk.len();
-            if received > MAX_STREAM_BYTES { Err(io::Error::other("it is longer than 256 MiB")) } else { Ok(chunk) }
-        }));
-        let mut decoder = dialect.decoder();
-        loop {
-            // Comments and empty events keep a connection alive, but they are not progress.
-            let next_data = async {
-                while let Some(event) = events.next().await {
-                    match event.map(|event| event.data.filter(|data| !data.is_empty())) {
-                        Ok(None) => {}
-                        other => return other,
-                    }
-                }
-                Ok(None)
-            };
-            let data = self.unless_idle(next_data).await?;
-            let data =
-                data.map_err(|error| Failure::transient(format!("the reply broke off: {}", http::root_cause(&error))))?;
-            let Some(data) = data else { break };
+        let _server = self.lease_server().await?;
+        let mut events = self.events(request).await?;
+        let mut decoder = self.dialect().decoder();
+        while let Some(data) = self.unless_idle(events.next()).await?.transpose()? {
             if decoder.event(&data, observer)? == Flow::Done {
                 // Reading to the end lets the connection be used again.
                 tokio::spawn(timeout(Duration::from_secs(1), events.count()));
@@ -182,67 +176,25 @@ impl Model {
         }
     }
 
-    /// Sends a request with the login, and returns the response if its status is good.
-    async fn send(&self, mut request: RequestBuilder) -> Result<Response, Failure> {
-        if let Some(key) = &self.access.key {
-            request = request.bearer_auth(key.expose_secret());
-        }
-        let response = self.unless_idle(request.send()).await?.map_err(|error| {
-            let route = self.access.proxy.as_ref().map(|proxy| format!(" through the proxy {}", proxy.public_name()));
-            let address = format!("{}{}", self.provider.public_url(), route.unwrap_or_default());
-            Failure::unreachable(&address, &http::root_cause(&error.without_url()))
-        })?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let (status, headers) = (response.status(), response.headers().clone());
-        Err(Failure::from_response(status, &headers, &self.read_error(response).await))
-    }
-
-    async fn read_error(&self, response: Response) -> String {
-        // Before the message is shortened, which could leave half of the key in it.
-        self.redact(&self.read_body(response, MAX_ERROR_BYTES).await)
-    }
-
-    /// As much as comes, up to about `limit`.
-    async fn read_body(&self, mut response: Response, limit: usize) -> String {
-        let mut body = Vec::new();
-        while body.len() < limit
-            && let Ok(Ok(Some(chunk))) = self.unless_idle(response.chunk()).await
-        {
-            body.extend_from_slice(&chunk);
-        }
-        String::from_utf8_lossy(&body).into_owned()
-    }
-
-    async fn unless_idle<T>(&self, progress: impl Future<Output = T>) -> Result<T, Failure> {
-        let limit = self.provider.idle_timeout;
-        timeout(limit, progress).await.map_err(|_| {
-            Failure::transient(format!(
-                "nothing came for {} s (a slow model needs a higher idle_timeout_secs)",
-                limit.as_secs()
-            ))
-        })
-    }
-
     /// Names the provider and the way out.
     fn explain(&self, failure: Failure) -> Failure {
+        let name = &self.provider.name;
         let advice = match (&failure.kind, &self.access.source) {
             (Kind::Login, LoginSource::Environment { variable }) => {
-                format!("; check ${variable}, or {}", auth::how_to_log_in(&self.provider))
+                format!("; check ${variable}, or {}", auth::how_to_log_in(name))
             }
-            (Kind::Login, _) => format!("; {}", auth::how_to_log_in(&self.provider)),
+            (Kind::Login, _) => format!("; {}", auth::how_to_log_in(name)),
+            (Kind::Transient { .. }, _) if self.provider.api == Api::Ollama => self.ollama_advice(),
             _ => String::new(),
         };
-        Failure { message: format!("{}: {}{advice}", self.provider.name, self.redact(&failure.message)), ..failure }
+        Failure { message: format!("{name}: {}{advice}", self.access.redact(&failure.message)), ..failure }
     }
 
-    /// Some providers quote the key in their errors.
-    fn redact(&self, text: &str) -> String {
-        // Local servers are given placeholders such as `x`, which are no secret.
-        match self.access.key.as_ref().map(ExposeSecret::expose_secret).filter(|key| key.len() >= 8) {
-            Some(key) => text.replace(key, "[key]"),
-            None => text.to_owned(),
+    /// Yandex names a model by the folder that pays for it.
+    fn wire_name(&self) -> String {
+        match &self.access.folder {
+            Some(folder) if !self.name.contains("://") => format!("gpt://{folder}/{}", self.name),
+            _ => self.name.clone(),
         }
     }
 
@@ -250,6 +202,8 @@ impl Model {
         match self.provider.api {
             Api::Responses => &responses::Responses,
             Api::Chat => &chat::Chat,
+            Api::Gigachat => &gigachat::Gigachat,
+            Api::Ollama => &ollama::Ollama,
         }
     }
 }

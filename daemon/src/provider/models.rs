@@ -2,48 +2,50 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use agentd_protocol::{
-    method::{Env, LoginSource},
-    paths::Paths,
-    rpc::RpcError,
-};
+use agentd_protocol::{method::Env, paths::Paths, rpc::RpcError};
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::Model;
+use super::{Failure, Model, ollama};
 use crate::{
-    auth::{self, Logins},
-    config::Config,
-    http::Clients,
+    auth::{self, Access, Logins},
+    config::{Api, AuthKind, Config, Provider},
 };
 
 /// What all requests to a provider share: its login, its connections and its queue.
 pub struct Models {
     pub logins: Logins,
-    clients: Clients,
+    server: Arc<ollama::Server>,
     /// By provider and size, so that a changed setting gets a new queue.
     slots: Mutex<HashMap<(String, usize), Arc<Semaphore>>>,
 }
 
 impl Models {
     pub fn new(paths: &Paths) -> Self {
-        Self { logins: Logins::new(paths), clients: Clients::default(), slots: Mutex::default() }
+        Self { logins: Logins::new(paths), server: ollama::Server::new(paths).into(), slots: Mutex::default() }
     }
 
     /// `model` is `PROVIDER/MODEL`, and `env` holds the variables of the client that wants it.
     pub async fn connect(&self, config: &Config, model: &str, env: &Env) -> Result<Model> {
         let (provider, name) = config.split_model(model)?;
-        let access = self.logins.access(provider, env)?;
-        if access.source == LoginSource::Missing {
+        let mut model = self.reach(provider, env)?;
+        model.select(name).await.map_err(RpcError::from)?;
+        Ok(model)
+    }
+
+    /// A provider by its login, with no model selected yet.
+    pub fn reach(&self, provider: &Provider, env: &Env) -> Result<Model> {
+        self.reach_by(provider, self.logins.access(provider, env)?.require(provider)?)
+    }
+
+    pub fn reach_by(&self, provider: &Provider, access: Access) -> Result<Model> {
+        if provider.signs_in_by(AuthKind::Yandex) && access.folder.is_none() {
+            let (name, way_in) = (&provider.name, auth::how_to_log_in(&provider.name));
             bail!(RpcError::login_needed(format!(
-                "there is no login for `{}`: {}, or export {}",
-                provider.name,
-                auth::how_to_log_in(provider),
-                auth::key_variable(provider)
+                "`{name}` needs the folder that pays: export YC_FOLDER_ID, or {way_in}"
             )));
         }
-        let endpoint = blake3::hash(format!("{:?} {}", provider.api, provider.public_url()).as_bytes());
         let size = provider.max_concurrent_requests.map_or(Semaphore::MAX_PERMITS, |limit| limit.get().into());
         let slots = self
             .slots
@@ -52,12 +54,29 @@ impl Models {
             .or_insert_with(|| Semaphore::new(size).into())
             .clone();
         Ok(Model {
-            issuer: format!("{model}#{}", &endpoint.to_hex()[..8]),
-            client: self.clients.get(provider, access.proxy.as_ref())?,
+            client: access.route.client(&provider.base_url)?,
+            server: provider.has_private_server().then(|| self.server.clone()),
             provider: provider.clone(),
-            name: name.to_owned(),
+            name: String::new(),
+            issuer: String::new(),
+            has_tools: true,
             access,
             slots,
         })
+    }
+}
+
+impl Model {
+    pub async fn select(&mut self, name: &str) -> Result<(), Failure> {
+        let provider = &self.provider;
+        let endpoint = blake3::hash(format!("{:?} {}", provider.api, provider.public_url()).as_bytes());
+        self.issuer = format!("{}/{name}#{}", provider.name, &endpoint.to_hex()[..8]);
+        self.name = name.to_owned();
+        if provider.api == Api::Ollama {
+            let abilities = self.abilities(name).await.map_err(|failure| self.explain(failure))?;
+            self.provider.set_context_window(name, abilities.window);
+            self.has_tools = abilities.has_tools;
+        }
+        Ok(())
     }
 }

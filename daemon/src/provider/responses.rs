@@ -11,8 +11,10 @@ use super::{
     Failure, Kind, Message, Model, Observer, Prompt,
     dialect::{self, Decoder, Dialect, Flow},
 };
+use crate::config::AuthKind;
 
 const MIN_COMPACT_THRESHOLD: u64 = 1000;
+const NAMESPACE: &str = "agentd";
 
 pub struct Responses;
 
@@ -51,8 +53,10 @@ pub fn decode_compacted(body: &str) -> Result<Reply, Failure> {
 }
 
 fn request_with(mut fields: Value, model: &Model, prompt: &Prompt) -> Vec<u8> {
-    fields["model"] = json!(model.name);
-    fields["prompt_cache_key"] = json!(prompt.cache_key);
+    fields["model"] = json!(model.wire_name());
+    if !model.provider.signs_in_by(AuthKind::Yandex) {
+        fields["prompt_cache_key"] = json!(prompt.cache_key);
+    }
     if let Message::Instructions(text) = &prompt.instructions.message {
         fields["instructions"] = json!(text);
     }
@@ -63,7 +67,21 @@ fn request_with(mut fields: Value, model: &Model, prompt: &Prompt) -> Vec<u8> {
             });
         fields["tools"] = tools.collect();
     }
-    dialect::request_body(&fields, "input", &prompt.items, &model.issuer, encode)
+    if !model.provider.signs_in_by(AuthKind::Chatgpt) {
+        return dialect::request_body(&fields, "input", &prompt.items, &model.issuer, encode);
+    }
+    // A ChatGPT plan takes functions only inside a namespace, which their calls then name.
+    if let Some(tools) = fields.get_mut("tools") {
+        *tools = json!([{"type": "namespace", "name": NAMESPACE, "description": "Tools on the user's machine", "tools": tools.take()}]);
+    }
+    dialect::request_body(&fields, "input", &prompt.items, &model.issuer, |message, issuer| {
+        let mut items = encode(message, issuer);
+        items
+            .iter_mut()
+            .filter(|item| item["type"] == "function_call")
+            .for_each(|call| call["namespace"] = json!(NAMESPACE));
+        items
+    })
 }
 
 fn encode(message: &Message, issuer: &str) -> Vec<Value> {

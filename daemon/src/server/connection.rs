@@ -4,7 +4,7 @@ use std::{future::Future, sync::Arc};
 
 use agentd_protocol::{
     MAX_MESSAGE_BYTES, PROTOCOL_VERSION,
-    method::{DaemonStatus, Event, Hello, Method, Stop, notification},
+    method::{DaemonStatus, Event, Hello, LoginAnswer, Method, Stop, notification},
     rpc::{self, Message, RpcError},
 };
 use anyhow::Result;
@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncWriteExt},
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, mpsc, watch},
 };
 use tokio_util::{
     codec::{FramedRead, LinesCodec, LinesCodecError},
@@ -22,7 +22,10 @@ use tokio_util::{
 };
 
 use super::dispatch::{self, Api, Call};
-use crate::conversation::{Follower, Update};
+use crate::{
+    conversation::{Follower, Update},
+    dialog::Dialog,
+};
 
 /// A client that does not read is not read from either, once this many requests wait on it.
 const MAX_REQUESTS: usize = 64;
@@ -34,14 +37,17 @@ const WRITE_BYTES: usize = 64 << 10;
 #[derive(Clone)]
 pub struct Client {
     pub is_person: bool,
+    pub hung_up: CancellationToken,
+    /// Its latest answer to a login's question.
+    pub login_answers: watch::Sender<Option<LoginAnswer>>,
     lines: mpsc::Sender<Vec<u8>>,
-    hung_up: CancellationToken,
 }
 
 pub async fn serve(stream: Stream, api: Arc<Api>) {
     let (reader, mut writer) = (&stream, &stream);
     let (lines, mut outbox) = mpsc::channel::<Vec<u8>>(4);
-    let client = Client { is_person: false, lines, hung_up: CancellationToken::new() };
+    let client =
+        Client { is_person: false, lines, hung_up: CancellationToken::new(), login_answers: watch::Sender::new(None) };
     let write = async move {
         while let Some(lines) = outbox.recv().await
             && writer.write_all(&lines).await.is_ok()
@@ -124,6 +130,10 @@ fn check_version(hello: Hello) -> Result<Hello, RpcError> {
 }
 
 impl Client {
+    pub fn dialog(&self) -> Dialog {
+        Dialog { is_person: self.is_person, lines: self.lines.clone(), answers: self.login_answers.subscribe() }
+    }
+
     pub fn respond<T: Serialize>(
         &self,
         id: &Value,

@@ -98,6 +98,7 @@ async fn serve(paths: &Paths, instance: &Instance) -> Result<()> {
         services.workers.close();
         let _ = timeout(STOP_GRACE, services.workers.wait()).await;
     }
+    let _ = timeout(STOP_GRACE, services.models.logins.close()).await;
     let flushed = store.flush().await;
     api.closing.cancel();
     connections.close();

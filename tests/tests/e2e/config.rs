@@ -50,7 +50,8 @@ fn a_change_applies_to_the_next_turn_and_a_mistake_stops_only_turns() {
 #[test]
 fn with_no_model_the_error_says_how_to_choose_one() {
     let world = World::empty();
-    assert_contains(world.ctl(&["send", "hi"]).run().exits(2), "-m PROVIDER/MODEL");
+    assert_contains(world.ctl(&["send", "hi"]).run().exits(3), "run `agentctl login`");
+    assert_contains(world.ctl(&["send", "hi"]).env("ZAI_API_KEY", "unused").run().exits(3), "-m zai/MODEL");
     assert_eq!(world.list().len(), 0);
 }
 

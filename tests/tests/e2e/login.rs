@@ -84,7 +84,7 @@ fn a_bad_ca_file_is_named() {
     let mock = Mock::answering("unused");
     let world = World::empty();
     world.write("agentd/root.pem", "not a certificate");
-    for (file, problem) in [("absent.pem", "No such file"), ("root.pem", "no PEM certificate")] {
+    for (file, problem) in [("absent.pem", "No such file"), ("root.pem", "no PEM or DER certificate")] {
         world.configure(&format!(
             "{}ca_file = {file:?}",
             mock.provider_table("mock", Api::Chat).replace("http:", "https:")

@@ -1,35 +1,99 @@
-//! The methods for providers and their logins.
+//! The methods for providers, their logins and their models.
 
-use agentd_protocol::method::*;
-use anyhow::Result;
+use std::time::Duration;
+
+use agentd_protocol::{method::*, rpc::RpcError};
+use anyhow::{Context, Result, anyhow};
+use futures_util::future::join_all;
+use tokio::time::timeout;
 
 use super::{Api, Call, route};
-use crate::config::Config;
+use crate::{
+    auth,
+    config::{Config, Provider},
+    onboarding::Onboarding,
+    provider::{Failure, Kind},
+    server::connection::Client,
+};
+
+/// For a listing, which even a slow model's server gives at once.
+const LIST_TIMEOUT: Duration = Duration::from_secs(45);
 
 impl Api {
     pub(super) async fn handle_logins(&self, call: &mut Call<'_>) {
+        let client = call.client;
+        // The large futures are boxed, or every request would carry their size.
         route! { call:
-            SetKey => request => self.set_key(request).await?,
-            LoginStatus => request => self.login_status(&request.env)?,
+            LogIn => request => Box::pin(self.log_in(&request, client)).await?,
+            LoginAnswer => answer => {
+                client.login_answers.send_replace(Some(answer));
+                Done {}
+            },
+            LogOut => request => {
+                let config = Config::load(&self.paths)?;
+                Box::pin(self.models.logins.log_out(config.provider(&request.provider)?, &request.env)).await?
+            },
+            LoginStatus => request => {
+                let config = Config::load(&self.paths)?;
+                let providers = config.providers.values().map(|provider| self.models.logins.info(provider, &request.env));
+                Providers { providers: providers.collect(), config: config.path, model: config.model }
+            },
+            GetToken => request => Box::pin(self.token(&request)).await?,
+            ListModels => request => Box::pin(self.list_models(&request)).await?,
         }
     }
 
-    async fn set_key(&self, request: SetKey) -> Result<Done> {
-        let (config, models) = (Config::load(&self.paths)?, self.models.clone());
-        tokio::task::spawn_blocking(move || {
-            models.logins.set_key(config.provider(&request.provider)?, &request.key, &request.env)
-        })
-        .await??;
+    async fn log_in(&self, request: &LogIn, client: &Client) -> Result<Done> {
+        let onboarding = Onboarding { paths: &self.paths, models: &self.models, request, dialog: &client.dialog() };
+        client.hung_up.run_until_cancelled(onboarding.run()).await.context("the client has gone")??;
         Ok(Done {})
     }
 
-    fn login_status(&self, env: &Env) -> Result<Providers> {
+    async fn token(&self, GetToken { provider: name, env }: &GetToken) -> Result<FreshToken> {
         let config = Config::load(&self.paths)?;
-        let providers = config.providers.values().map(|provider| ProviderInfo {
-            name: provider.name.clone(),
-            base_url: provider.public_url(),
-            login: self.models.logins.access(provider, env).map_or(LoginSource::Missing, |access| access.source),
-        });
-        Ok(Providers { providers: providers.collect(), config: config.path, model: config.model })
+        let provider = config.provider(name)?;
+        let token =
+            self.models.logins.access(provider, env)?.require(provider)?.token(None).await.map_err(|error| {
+                let failure = Failure::from(error);
+                let advice =
+                    if failure.kind == Kind::Login { auth::how_to_log_in(name) } else { "the login is kept".into() };
+                RpcError { message: format!("{name}: {failure}; {advice}"), ..failure.into() }
+            })?;
+        let token = token.ok_or_else(|| RpcError::invalid(format!("`{name}` takes no token")))?;
+        Ok(FreshToken { token: token.value, expires_at: token.expires_at })
+    }
+
+    async fn list_models(&self, ListModels { provider, env }: &ListModels) -> Result<ModelList> {
+        let config = Config::load(&self.paths)?;
+        if let Some(name) = provider {
+            return Ok(ModelList { models: self.models_of(config.provider(name)?, env).await?, problems: Vec::new() });
+        }
+        let mut list = ModelList::default();
+        for listed in
+            join_all(self.providers_in_use(&config, env).into_iter().map(|provider| self.models_of(provider, env)))
+                .await
+        {
+            match listed {
+                Ok(models) => list.models.extend(models),
+                Err(error) => list.problems.push(format!("{error:#}")),
+            }
+        }
+        Ok(list)
+    }
+
+    pub(super) async fn models_of(&self, provider: &Provider, env: &Env) -> Result<Vec<ModelInfo>> {
+        let listed = timeout(LIST_TIMEOUT, self.models.reach(provider, env)?.list()).await;
+        let silent = |_| anyhow!("{} does not answer: check the network and base_url", provider.public_url());
+        Ok(listed.map_err(silent)?.map_err(RpcError::from)?)
+    }
+
+    /// A built-in provider that the user has never touched is not contacted.
+    pub(super) fn providers_in_use<'a>(&self, config: &'a Config, env: &Env) -> Vec<&'a Provider> {
+        let is_in_use = |provider: &&Provider| match self.models.logins.info(provider, env).login {
+            LoginSource::Missing => config.is_default(provider),
+            LoginSource::NotNeeded => config.is_default(provider) || provider.is_configured,
+            _ => true,
+        };
+        config.providers.values().filter(is_in_use).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! What each method does.
 
 mod conversations;
+mod doctor;
 mod logins;
 
 use std::{env, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Instant};
@@ -79,6 +80,7 @@ impl Api {
                 if request.restart { self.suspend.cancel() } else { self.stop.cancel() }
                 self.info()
             },
+            Doctor => request => Box::pin(self.examine(&request)).await,
         }
         self.handle_logins(&mut call).await;
         let following = self.handle_conversations(&mut call).await;

@@ -1,0 +1,115 @@
+//! Ollama's native chat. Its `/v1` cannot be given a window, and cuts a long prompt without a word.
+
+mod library;
+mod server;
+
+use std::iter;
+
+use agentd_protocol::{
+    entry::{Call, Content, Cut, Part, Reply, Usage},
+    method::Source,
+};
+use serde_json::{Value, json};
+
+pub use self::{
+    library::Import,
+    server::{Lease, Server},
+};
+use super::{
+    Failure, Message, Model, Observer, Prompt,
+    dialect::{self, Decoder, Dialect, Flow},
+};
+
+pub struct Ollama;
+
+impl Dialect for Ollama {
+    fn path(&self) -> &'static str {
+        "api/chat"
+    }
+
+    fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8> {
+        let mut fields = json!({"model": model.name, "stream": true, "truncate": false, "shift": false, "options": model.provider.options});
+        fields["options"]["num_ctx"] = json!(model.provider.context_window(&model.name));
+        if !prompt.tools.is_empty() {
+            fields["tools"] = prompt.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
+        }
+        let items = iter::once(&prompt.instructions).chain(&prompt.items);
+        dialect::request_body(&fields, "messages", items, &model.issuer, |message, issuer| {
+            Vec::from_iter(encode(message, issuer))
+        })
+    }
+
+    fn decoder(&self) -> Box<dyn Decoder> {
+        Box::<OllamaDecoder>::default()
+    }
+}
+
+fn encode(message: &Message, issuer: &str) -> Option<Value> {
+    let reply = match message {
+        Message::Instructions(text) => return Some(json!({"role": "system", "content": text})),
+        Message::User(text) | Message::Note(text) => return Some(json!({"role": "user", "content": text})),
+        Message::Result { call_id, text } => {
+            return Some(json!({"role": "tool", "tool_call_id": call_id, "content": text}));
+        }
+        Message::Reply(reply) => reply,
+    };
+    let encode_call = |call: &Call| json!({"id": call.id, "function": {"name": call.name, "arguments": dialect::arguments_object(call)}});
+    let (text, calls) = (reply.text(), reply.calls().map(encode_call).collect::<Vec<_>>());
+    let thinking = reply.parts.iter().find_map(|part| match &part.content {
+        Content::Reasoning { text } if reply.issuer == issuer => Some(text),
+        _ => None,
+    });
+    (!text.is_empty() || !calls.is_empty())
+        .then(|| json!({"role": "assistant", "content": text, "thinking": thinking, "tool_calls": calls}))
+}
+
+#[derive(Default)]
+struct OllamaDecoder {
+    text: String,
+    reasoning: String,
+    calls: Vec<Part>,
+    last: Option<Value>,
+}
+
+impl Decoder for OllamaDecoder {
+    fn event(&mut self, data: &str, observer: &mut dyn Observer) -> Result<Flow, Failure> {
+        let chunk: Value = dialect::parse_event(data)?;
+        if !chunk["error"].is_null() {
+            return Err(Failure::from_event(&chunk));
+        }
+        let text_of = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        for (field, source, all) in
+            [("thinking", Source::Reasoning, &mut self.reasoning), ("content", Source::Text, &mut self.text)]
+        {
+            let text = text_of(&chunk["message"][field]);
+            all.push_str(&text);
+            observer.delta(source, &text);
+        }
+        self.calls.extend(chunk["message"]["tool_calls"].as_array().into_iter().flatten().map(|call| {
+            let arguments = dialect::arguments_text(call["function"]["arguments"].clone());
+            Part::from(Content::Call(Call {
+                id: text_of(&call["id"]),
+                name: text_of(&call["function"]["name"]),
+                arguments,
+            }))
+        }));
+        self.last = Some(chunk).filter(|chunk| chunk["done"] == true);
+        Ok(if self.last.is_some() { Flow::Done } else { Flow::More })
+    }
+
+    fn finish(self: Box<Self>) -> Result<Reply, Failure> {
+        let last = self.last.ok_or_else(Failure::unfinished)?;
+        let usage = last["prompt_eval_count"].as_u64().map(|input_tokens| Usage {
+            input_tokens,
+            cached_tokens: 0,
+            output_tokens: last["eval_count"].as_u64().unwrap_or(0),
+        });
+        let cut = (last["done_reason"] == "length").then_some(Cut::OutputLimit);
+        Ok(Reply {
+            parts: dialect::plain_parts(self.reasoning, self.text, self.calls),
+            issuer: String::new(),
+            usage,
+            cut,
+        })
+    }
+}
