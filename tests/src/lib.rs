@@ -10,7 +10,7 @@ use std::{
 };
 
 pub use self::{
-    mock::{Api, Gate, Mock, Reply, Request},
+    mock::{Api, Gate, Http, Mock, Reply, Request, query_of, visit},
     process::{Finished, Run, Running, processes_matching},
     world::{Socket, World, program},
 };

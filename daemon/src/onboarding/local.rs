@@ -122,7 +122,7 @@ impl Onboarding<'_> {
             .map_err(RpcError::from)
             .context("the import failed, and the same command tries it again")?;
         for (path, _) in import.files.values().filter(|(path, _)| path.starts_with(&folder)) {
-            fs::remove_file(path)?;
+            files::if_present(fs::remove_file(path))?;
         }
         Ok(name.clone())
     }

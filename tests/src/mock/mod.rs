@@ -9,21 +9,29 @@ mod rules;
 
 use std::{
     collections::HashMap,
-    io::BufReader,
+    io::{BufReader, Read, Write},
     net::{SocketAddr, TcpListener, TcpStream},
-    sync::{Arc, Condvar, Mutex, Weak},
+    panic::{self, AssertUnwindSafe},
+    path::Path,
+    sync::{Arc, Condvar, Mutex, OnceLock, Weak},
     thread,
 };
 
+use rustls::{
+    ServerConfig, ServerConnection, StreamOwned,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 use serde_json::Value;
 
 pub use self::{
+    http::{Http, query_of, visit},
     reply::Reply,
     request::{Api, Message, Request, count_tokens},
 };
 use crate::PATIENCE;
 
 type Script = dyn Fn(&Request) -> Reply + Send + Sync;
+type Front = dyn Fn(&Http) -> Option<Reply> + Send + Sync;
 
 pub struct Mock {
     address: SocketAddr,
@@ -32,6 +40,8 @@ pub struct Mock {
 
 struct Shared {
     script: Box<Script>,
+    front: OnceLock<Box<Front>>,
+    tls: OnceLock<Arc<ServerConfig>>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -49,12 +59,18 @@ struct State {
 impl Mock {
     pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let shared = Arc::new(Shared { script: Box::new(script), state: Mutex::default(), changed: Condvar::new() });
+        let shared = Arc::new(Shared {
+            script: Box::new(script),
+            front: OnceLock::new(),
+            tls: OnceLock::new(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        });
         let (address, weak) = (listener.local_addr().unwrap(), Arc::downgrade(&shared));
         thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| weak.strong_count() > 0) {
                 let weak = weak.clone();
-                thread::spawn(move || serve(stream, address, &weak));
+                thread::spawn(move || accept(stream, address, &weak));
             }
         });
         Self { address, shared }
@@ -99,8 +115,30 @@ impl Mock {
         self
     }
 
+    /// Lets `front` see every request first, and answer those that it wants: logins, say. An
+    /// assertion that fails in it refuses the request.
+    pub fn with_front(self, front: impl Fn(&Http) -> Option<Reply> + Send + Sync + 'static) -> Self {
+        assert!(self.shared.front.set(Box::new(front)).is_ok());
+        self
+    }
+
+    pub fn with_tls(self, certificate: &Path, key: &Path) -> Self {
+        let chain = vec![CertificateDer::from_pem_file(certificate).unwrap()];
+        let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_file(key).unwrap());
+        self.shared.tls.set(config.unwrap().into()).unwrap();
+        self
+    }
+
+    pub fn origin(&self) -> String {
+        format!("{}://{}", if self.shared.tls.get().is_some() { "https" } else { "http" }, self.address)
+    }
+
     pub fn url(&self) -> String {
-        format!("http://{}/v1", self.address)
+        format!("{}/v1", self.origin())
     }
 
     pub fn provider_table(&self, name: &str, api: Api) -> String {
@@ -154,21 +192,34 @@ impl Drop for Mock {
     }
 }
 
-fn serve(mut stream: TcpStream, address: SocketAddr, shared: &Weak<Shared>) {
+fn accept(stream: TcpStream, address: SocketAddr, shared: &Weak<Shared>) {
     stream.set_nodelay(true).unwrap();
-    let mut reader = BufReader::new(stream.try_clone().unwrap());
+    match shared.upgrade().and_then(|shared| shared.tls.get().cloned()) {
+        Some(tls) => serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), address, shared),
+        None => serve(stream, address, shared),
+    }
+}
+
+fn serve(stream: impl Read + Write, address: SocketAddr, shared: &Weak<Shared>) {
+    let mut reader = BufReader::new(stream);
     while let Some(http) = http::read_request(&mut reader)
         && let Some(shared) = shared.upgrade()
     {
-        let issuer = address.port();
+        let (mut stream, issuer) = (reader.get_mut(), address.port());
+        if let Some(reply) = shared.ask_front(&http) {
+            match reply.write(stream, &Request::new(http, Api::Chat), issuer) {
+                Ok(()) => continue,
+                Err(_) => return,
+            }
+        }
         let written = match Api::of(&http) {
             Some(api) => {
                 let (request, reply) = shared.answer(Request::new(http, api), issuer);
                 reply.write(&mut stream, &request, issuer)
             }
             None => match shared.state.lock().unwrap().pages.get(&http.path) {
-                Some(page) => http::write_whole(&mut stream, 200, &[], &page.to_string()),
-                None => http::write_whole(&mut stream, 404, &[], "{}"),
+                Some(page) => http::write_whole(&mut stream, 200, &[], page.to_string().as_bytes()),
+                None => http::write_whole(&mut stream, 404, &[], b"{}"),
             },
         };
         if written.is_err() {
@@ -178,6 +229,19 @@ fn serve(mut stream: TcpStream, address: SocketAddr, shared: &Weak<Shared>) {
 }
 
 impl Shared {
+    fn ask_front(&self, http: &Http) -> Option<Reply> {
+        let front = self.front.get()?;
+        panic::catch_unwind(AssertUnwindSafe(|| front(http))).unwrap_or_else(|panic| {
+            let reason = format!(
+                "{}: {}",
+                http.path,
+                panic.downcast_ref::<String>().map_or("an assertion failed", String::as_str)
+            );
+            self.state.lock().unwrap().refusals.push(reason.clone());
+            Some(Reply::error(400, "invalid_request", &reason))
+        })
+    }
+
     fn answer(&self, mut request: Request, issuer: u16) -> (Arc<Request>, Reply) {
         let (window, is_lax) = self.state.lock().map(|state| (state.window, state.is_lax)).unwrap();
         if window.is_some() {

@@ -20,8 +20,9 @@ pub struct Reply {
     input_tokens: Option<Option<usize>>,
     /// Replaces the stream.
     raw: Option<String>,
-    /// A status and a JSON body, in place of a stream.
-    whole: Option<(u16, String)>,
+    raw_ending: String,
+    /// A status and a body, in place of a stream.
+    whole: Option<(u16, Vec<u8>)>,
     headers: Vec<(String, String)>,
     /// These take effect just before the events that end the reply.
     pause: Option<Gate>,
@@ -56,8 +57,17 @@ impl Reply {
         Self { raw: Some(stream.into()), ..Self::default() }
     }
 
+    /// The part of a raw stream that a pause holds back.
+    pub fn ending_with(self, ending: &str) -> Self {
+        Self { raw_ending: ending.to_owned(), ..self }
+    }
+
     pub fn json(status: u16, body: &Value) -> Self {
-        Self { whole: Some((status, body.to_string())), ..Self::default() }
+        Self::bytes(status, body.to_string())
+    }
+
+    pub fn bytes(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { whole: Some((status, body.into())), ..Self::default() }
     }
 
     pub fn error(status: u16, code: &str, message: &str) -> Self {
@@ -100,7 +110,7 @@ impl Reply {
         Self { pause: Some(gate.clone()), ..self }
     }
 
-    /// Streams the deltas and then drops the connection.
+    /// Streams the deltas, or half of a body, and then drops the connection.
     pub fn broken_off(self) -> Self {
         Self { breaks_off: true, ..self }
     }
@@ -112,7 +122,10 @@ impl Reply {
     pub(super) fn write(&self, stream: &mut impl Write, request: &Request, issuer: u16) -> io::Result<()> {
         static REPLIES: AtomicUsize = AtomicUsize::new(0);
         if let Some((status, body)) = &self.whole {
-            return http::write_whole(stream, *status, &self.headers, body);
+            self.pause.iter().for_each(Gate::wait);
+            let sent = if request.method == "HEAD" { 0 } else { body.len() >> usize::from(self.breaks_off) };
+            stream.write_all(&[http::head(*status, &self.headers, body.len()).as_bytes(), &body[..sent]].concat())?;
+            return if self.breaks_off { Err(ErrorKind::ConnectionAborted.into()) } else { Ok(()) };
         }
         let number = REPLIES.fetch_add(1, Ordering::Relaxed);
         let usage = self.input_tokens.unwrap_or(Some(request.tokens)).map(|input| {
@@ -120,7 +133,7 @@ impl Reply {
             (input, output.map(String::len).sum::<usize>() / 4 + 1)
         });
         let (start, ending) = match (&self.raw, request.api) {
-            (Some(raw), _) => (raw.clone(), String::new()),
+            (Some(raw), _) => (raw.clone(), self.raw_ending.clone()),
             (None, Api::Responses) => self.as_responses(number, usage, issuer),
             (None, Api::Chat) => self.as_chat(number, usage),
         };

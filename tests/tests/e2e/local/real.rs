@@ -1,0 +1,93 @@
+//! A real Ollama and a real, tiny model. `contrib/check --real` installs both and names them in the environment.
+
+use std::{env, fs};
+
+use agentd_tests::*;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Hub, login};
+
+const WINDOW: u64 = 2048;
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run contrib/check --real"))
+}
+
+/// The hub's file is the test model, whichever is asked for. `more` continues the provider's table.
+fn signed_in(model: &str, more: &str) -> World {
+    let (world, (hub, _)) = (World::empty(), Hub::start("", fs::read(variable("AGENTD_TEST_GGUF")).unwrap()));
+    let options = "{ num_thread = 1, temperature = 0, num_predict = 200 }";
+    world.configure(&format!("[providers.local]\noptions = {options}\n{more}"));
+    login(&world, &hub.origin(), &variable("AGENTD_TEST_OLLAMA"), &["--model", model]).run().ok();
+    world
+}
+
+/// The server, its watcher and its runners, with their command lines. All have its home in their environment.
+fn processes(world: &World) -> Vec<(Pid, String)> {
+    let home = format!("HOME={}", world.state("local").display());
+    let ours = |process: fs::DirEntry| {
+        let read = |file| Some(String::from_utf8_lossy(&fs::read(process.path().join(file)).ok()?).into_owned());
+        read("environ").filter(|environment| environment.contains(&home))?;
+        Some((Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?, read("cmdline")?))
+    };
+    fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
+}
+
+fn answers(world: &World) {
+    assert!(!world.ctl(&["send", "-n", "What is the capital of France?"]).run().ok().trim().is_empty());
+}
+
+#[test]
+#[ignore = "needs Ollama"]
+fn ollama_comes_back_after_dying_and_outlives_neither_its_use_nor_the_daemon() {
+    let world = signed_in(&variable("AGENTD_TEST_GGUF"), "");
+    assert_contains(world.ctl(&["doctor"]).run().ok(), "it answers");
+    let running = processes(&world);
+    assert!(running.iter().any(|(_, line)| line.contains("runner")), "{running:?}");
+    kill_process(running.iter().find(|(_, line)| line.ends_with("ollama\0serve\0")).unwrap().0, Signal::KILL).unwrap();
+    eventually("its runner has gone too", || processes(&world).is_empty());
+    answers(&world);
+
+    world.kill_daemon();
+    eventually("it has died with the daemon", || processes(&world).is_empty());
+    world.configure(&format!("{}keep_alive_secs = 1", world.read("agentd/config.toml")));
+    answers(&world);
+    eventually("it has stopped for idleness", || processes(&world).is_empty());
+    assert!(world.daemon_pid().is_some());
+}
+
+#[test]
+#[ignore = "needs Ollama"]
+fn ollama_takes_the_template_of_the_default_model_and_finds_tools_in_it() {
+    let world = signed_in("qwen3-4b", "");
+    assert_lacks(world.ctl(&["status"]).run().ok(), "without tools");
+    let events = world.ctl(&["send", "--json", "--max-steps", "1", "hi"]).run().events();
+    assert!(events.iter().any(|event| event["type"] == "reply"), "{events:?}");
+}
+
+#[test]
+#[ignore = "needs Ollama"]
+fn ollama_keeps_answering_past_its_window_and_never_cuts_a_prompt() {
+    let world = signed_in(&variable("AGENTD_TEST_GGUF"), &format!("context_window = {WINDOW}"));
+    let mut said = 0;
+    for turn in 0.. {
+        let facts: String =
+            (0..20).map(|fact| format!("Box {turn}-{fact} holds {} apples. ", turn * 31 + fact)).collect();
+        let prompt = format!("{facts}\nWhat is the capital of France? Answer in one word.");
+        // The tiny model may ramble on to the limit, which is still an answer.
+        let sent = world.ctl(&["send", "-c", "c", &prompt]).run();
+        assert!(!sent.stdout.trim().is_empty() && (sent.code == 0 || sent.stderr.contains("output limit")), "{sent:?}");
+        said += mock::count_tokens(&prompt) as u64;
+        if said > 3 * WINDOW {
+            break;
+        }
+    }
+    let (replies, compactions) = (world.entries("c", "reply"), world.entries("c", "compaction").len());
+    let largest = replies.iter().map(|reply| reply["usage"]["input_tokens"].as_u64().unwrap()).max().unwrap();
+    assert!(compactions >= 3 && largest < WINDOW, "{compactions} compactions, {largest} tokens");
+    assert_lacks(fs::read_to_string(world.state("logs/ollama.log")).unwrap(), "truncating");
+    println!(
+        "{} answers to {said} tokens, {compactions} compactions, at most {largest} tokens a prompt",
+        replies.len()
+    );
+}
