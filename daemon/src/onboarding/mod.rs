@@ -66,6 +66,9 @@ impl Onboarding<'_> {
         let proof = self.prove(&mut model, wanted, &config).await;
         let had_login = logins.info(provider, &request.env).login.has_credential();
         let chosen = match proof {
+            Ok(None) if had_login && is_new && !request.skip_proof => bail!(RpcError::invalid(
+                "the previous login stays, since no model is listed to test the new one with: pass -m MODEL, or --no-test"
+            )),
             Ok(chosen) => chosen,
             Err(failure) => {
                 let is_accepted = matches!(failure.kind, Kind::Quota | Kind::RateLimit { .. });
@@ -115,14 +118,14 @@ impl Onboarding<'_> {
             (Some(wanted), _) => wanted,
             (None, Some(usual)) if !self.dialog.is_person => usual,
             (None, usual) => {
-                // Some servers list nothing, and some keys may not list.
-                let listed = model.list().await.or_else(|failure| {
-                    if failure.message.contains(": HTTP 40") && failure.kind == Kind::Rejected {
-                        Ok(Vec::new())
-                    } else {
-                        Err(failure)
+                let listed = match model.list().await {
+                    // Some servers list nothing, and some keys may not list.
+                    Err(Failure { kind: Kind::Rejected, message }) if message.contains(": HTTP 4") => {
+                        self.dialog.say(format!("There is no list of models ({message}).")).await;
+                        Vec::new()
                     }
-                })?;
+                    listed => listed?,
+                };
                 let Some(chosen) = self.choose_model(&model.provider, &listed, usual).await else { return Ok(None) };
                 chosen
             }

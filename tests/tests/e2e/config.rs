@@ -16,6 +16,9 @@ fn a_mistake_is_named_by_file_line_and_key() {
         ("[providers.openai]\ncontext_window = \"32k\"", 2, "providers.openai.context_window", "invalid type"),
         ("[providers.openai]\napi_key = \"sk-fake-secret\"", 2, "providers.openai.api_key", "unknown field"),
         ("[providers.\"../x\"]\npreset = \"openai\"", 1, "providers.../x", "letters"),
+        ("[providers.openai]\nauth.kind = \"oauth\"", 1, "providers.openai", "`auth.client_id` is missing"),
+        ("[providers.openai]\nauth.kind = \"command\"", 1, "providers.openai", "`auth.command` is missing"),
+        ("[providers.openai]\nheaders.x = \"fake-secret\\n\"", 1, "providers.openai", "`headers.x`"),
         ("[compaction]\nthreshold = 60", 2, "compaction.threshold", "0.6"),
         ("[sandbox]\nmode = \"none\"", 2, "sandbox.mode", "`off`"),
     ];

@@ -206,3 +206,34 @@ fn a_missing_or_failing_ollama_and_a_bad_model_each_name_the_next_step() {
     }
     assert!(!world.path("agentd/config.toml").exists());
 }
+
+/// With the programs built already: the build itself takes minutes.
+#[test]
+fn quickstart_takes_the_local_model_in_a_script_and_sets_nothing_up_twice() {
+    let ((hub, _), (ollama_mock, ollama), world) =
+        (Hub::start("135M", b"weights".into()), Ollama::start(), World::empty());
+    world.configure(&format!("[providers.local]\nbase_url = {:?}", ollama_mock.origin()));
+    let path = install_script(&world, "ollama", "exit 1");
+    for name in ["agentd", "agentctl"] {
+        std::os::unix::fs::symlink(program(name), world.path("tools").join(name)).unwrap();
+    }
+    let quickstart = |prompt| {
+        let mut command = world.command(concat!(env!("CARGO_MANIFEST_DIR"), "/../contrib/quickstart"));
+        command
+            .arg(prompt)
+            .env("PATH", &path)
+            .env("AGENTD_BIN_DIR", world.path("tools"))
+            .env("HF_ENDPOINT", hub.origin())
+            .run()
+    };
+    assert_contains(quickstart("").exits(2), "usage");
+    let first = quickstart("Say $(hello)");
+    ["this will install", "a command ran in it", "smollm2-135m is"]
+        .iter()
+        .for_each(|part| assert_contains(&first.stderr, part));
+    assert_eq!(first.ok(), "Say $(hello)\n");
+
+    let second = quickstart("Again");
+    assert_eq!((second.stderr.lines().count(), ollama.lock().unwrap().created.len()), (1, 1), "{}", second.stderr);
+    assert_eq!(second.ok(), "Again\n");
+}

@@ -122,6 +122,8 @@ fn a_wrong_key_is_refused_with_its_cause_and_the_previous_login_stays() {
         ["The previous login stays", cause].iter().for_each(|part| assert_contains(&stderr, part));
         assert_eq!((token(&world, "mock").as_str(), world.state_files_holding(key).as_str()), ("sk-good-key", ""));
     }
+    world.configure(&mock.provider_table("mock", Api::Chat));
+    assert_contains(login("sk-good-key").exits(2), "no model is listed to test the new one with");
     world.ctl(&["login", "mock", "--with-key", "--no-test"]).run_with_stdin("sk-unlucky-key").ok();
     assert_eq!(token(&world, "mock"), "sk-unlucky-key");
 }
