@@ -120,7 +120,7 @@ impl Onboarding<'_> {
             .import(&import)
             .await
             .map_err(RpcError::from)
-            .context("the import failed, and the same command tries it again")?;
+            .context("the import failed; once the cause is mended, the same command carries on")?;
         for (path, _) in import.files.values().filter(|(path, _)| path.starts_with(&folder)) {
             files::if_present(fs::remove_file(path))?;
         }
@@ -141,8 +141,11 @@ impl Onboarding<'_> {
                 "its import needs {needed} of disk and {free} is free, so make room in {folder}"
             )));
         }
-        let resumed =
-            if missing < total { format!(", of which {} are still to come", size(missing)) } else { String::new() };
+        let resumed = match missing {
+            0 => ", and is downloaded already".into(),
+            _ if missing < total => format!(", of which {} are still to come", size(missing)),
+            _ => String::new(),
+        };
         let (name, caveat) = (&recipe.name, recipe.caveat);
         self.dialog
             .say(format!("{name} is {} from Hugging Face ({repository}){resumed}. {caveat}", size(total)).trim_end())

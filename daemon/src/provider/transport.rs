@@ -66,7 +66,9 @@ impl Model {
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
         let request =
             request.build().map_err(|error| Failure::new(Kind::Rejected, http::root_cause(&error.without_url())))?;
-        let spare = self.access.renews().then(|| request.try_clone()).flatten();
+        // A gateway may answer 401 for any page outside its API, which says nothing about the token.
+        let is_in_api = request.url().path().starts_with(self.provider.base_url.path());
+        let spare = (is_in_api && self.access.renews()).then(|| request.try_clone()).flatten();
         let token = self.access.token(None).await?;
         let mut response = self.send_with(request, token.as_ref()).await?;
         if let Some(request) = spare.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {

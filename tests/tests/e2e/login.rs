@@ -159,7 +159,7 @@ fn a_damaged_login_is_named_and_no_exported_key_stands_in() {
 #[test]
 fn a_command_gives_the_token_from_where_the_login_found_it() {
     let mock = Mock::answering("ok").with_front(|http| {
-        (http.bearer() == "token-1" && http.parsed().to_string().contains("again")).then(unauthorized)
+        (http.bearer() == "token-1" && String::from_utf8_lossy(&http.body).contains("again")).then(unauthorized)
     });
     let world = World::with(&mock, Api::Chat, "auth = { kind = \"command\", command = [\"mint\", \"a b\"] }");
     let path = install_script(

@@ -179,3 +179,13 @@ fn a_token_that_cannot_be_saved_is_neither_used_nor_lost() {
     assert_eq!((token(&world, "work").as_str(), idp.state().refreshes), ("access-token-2", 1));
     assert_contains(fs::read_to_string(file).unwrap(), "refresh-token-2");
 }
+
+#[test]
+fn a_401_from_outside_the_api_costs_no_refresh() {
+    let idp = Idp::start(HOUR);
+    let world = idp.signed_in();
+    world.configure(&world.read("agentd/config.toml").replace("context_window = 100000", ""));
+    assert_eq!(world.send("c", "hi"), "ok\n");
+    eventually("the window has been asked for", || idp.state().strays == 2);
+    assert_eq!(idp.state().refreshes, 0);
+}

@@ -165,6 +165,8 @@ pub struct IdpState {
     /// Holds back the answers to refreshes.
     pub gate: Option<Gate>,
     pub accepts_nothing: bool,
+    /// Requests for the pages on which local servers tell their window.
+    pub strays: usize,
     asked: Query,
     refresh_tokens: HashSet<String>,
 }
@@ -213,6 +215,7 @@ pub fn configure_oauth(world: &World, origin: &str, more: &str) {
         [providers.work]
         api = "chat"
         base_url = "{origin}/v1"
+        context_window = 100000
         [providers.work.auth]
         kind = "oauth"
         client_id = "agentd"
@@ -233,6 +236,10 @@ impl IdpState {
                     200,
                     &json!({"device_code": "the-device", "user_code": "AB-12", "verification_uri": page, "interval": 1}),
                 )
+            }
+            "/props" | "/api/ps" => {
+                self.strays += 1;
+                unauthorized()
             }
             "/revoke" => {
                 self.revoked.push(http.form()["token"].clone());
