@@ -2,6 +2,7 @@
 //!
 //! A module uses only those that ARCHITECTURE.md lists below it.
 
+mod approval;
 mod auth;
 mod config;
 mod context;
@@ -13,6 +14,7 @@ mod onboarding;
 mod provider;
 mod sandbox;
 mod server;
+mod snapshot;
 mod store;
 mod text;
 mod tools;

@@ -152,6 +152,8 @@ pub enum SandboxMode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Section {
+    /// Our own prompt. It is logged so that an upgrade does not rewrite a cached prefix.
+    General,
     /// The workspace and what the sandbox allows.
     Environment,
     /// The AGENTS.md files.

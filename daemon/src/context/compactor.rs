@@ -19,7 +19,7 @@ use super::{
 use crate::{
     config::{Config, Strategy},
     provider::{Failure, Item, Kind, Message, Model, Models, Prompt},
-    sandbox::snapshot::Tracker,
+    snapshot::Tracker,
     tools::OutputLimits,
 };
 
@@ -211,6 +211,10 @@ impl Compactor {
         let counter = Meter::new().counter().await?;
         let room = half.saturating_sub(counter.fixed(others)).max(half / 8);
         Ok((counter.text(project) > room).then(|| counter.shorten(&outline(), room)))
+    }
+
+    pub(super) fn model(&self) -> &Model {
+        &self.model
     }
 
     pub fn is_summarising(&self) -> bool {

@@ -22,15 +22,22 @@ use crate::{
 /// The first of these that a folder has, and that is not empty, is its file.
 const FILE_NAMES: &[&str] = &["AGENTS.override.md", "AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md"];
 
+const WITHOUT_TOOLS: &str = "You are a helpful assistant. You cannot run commands or read files.";
+
 const MAX_PROJECT_BYTES: usize = 32 << 10;
 
 /// Logs each section that differs from the one in force, with any notice about it.
 pub async fn update_instructions(context: &mut Context, compactor: &mut Compactor, policy: &Policy) -> Result<()> {
     let is_in_force =
         |context: &Context, section, text: &str| context.sections.get(&section).map_or("", |(_, text)| text) == text;
-    let text = describe(policy);
-    if !is_in_force(context, Section::Environment, &text) {
-        context.append(Body::Instructions { section: Section::Environment, text, outline: false })?;
+    let (general, environment) = match compactor.model().has_tools() {
+        true => (include_str!("prompt.md").trim_end(), describe(policy)),
+        false => (WITHOUT_TOOLS, String::new()),
+    };
+    for (section, text) in [(Section::General, general.to_owned()), (Section::Environment, environment)] {
+        if !is_in_force(context, section, &text) {
+            context.append(Body::Instructions { section, text, outline: false })?;
+        }
     }
 
     let (mut warnings, mut notices) = (Vec::new(), Vec::new());
@@ -56,7 +63,7 @@ pub async fn update_instructions(context: &mut Context, compactor: &mut Compacto
 
 pub(super) fn render(sections: &BTreeMap<Section, (Seq, String)>, pins: &[Pin]) -> Arc<Item> {
     let texts = sections.values().map(|(_, text)| text.as_str()).filter(|text| !text.is_empty());
-    let texts: Vec<_> = [include_str!("prompt.md").trim_end()].into_iter().chain(texts).collect();
+    let texts: Vec<_> = texts.collect();
     let mut instructions = texts.join("\n\n");
     if !pins.is_empty() {
         instructions.push_str("\n\nRules that the user has pinned:");

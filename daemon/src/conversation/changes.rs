@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use tokio::task::spawn_blocking;
 
 use super::Conversation;
-use crate::sandbox::snapshot::Recorded;
+use crate::snapshot::Recorded;
 
 /// An entry names no more files than this.
 pub const MAX_PATHS: usize = 100;

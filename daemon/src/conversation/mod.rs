@@ -32,12 +32,10 @@ pub use self::{
     registry::Registry,
 };
 use crate::{
+    approval::{Approvals, Grants},
     context::Windows,
     provider::Models,
-    sandbox::{
-        Folders,
-        approval::{Approvals, Grants},
-    },
+    sandbox::Folders,
     store::{KeyHash, Log, Searcher},
 };
 

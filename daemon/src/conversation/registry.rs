@@ -23,8 +23,8 @@ use super::{
     spec::{self, Workspace},
 };
 use crate::{
+    approval::Grants,
     config::Config,
-    sandbox::approval::Grants,
     store::{Header, Id, KeyHash, Log, Searcher, Store, Submitted},
 };
 

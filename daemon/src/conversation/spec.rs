@@ -84,8 +84,8 @@ pub fn resolve(
         .flatten()
         .find(|model| !model.is_empty());
     let model = model.ok_or_else(|| {
-        RpcError::invalid(format!(
-            "no model is chosen: pass -m PROVIDER/MODEL, or put model = \"PROVIDER/MODEL\" in {}",
+        RpcError::login_needed(format!(
+            "no model is chosen: run `agentctl login`, pass -m PROVIDER/MODEL, or put model = \"PROVIDER/MODEL\" in {}",
             config.path.display()
         ))
     })?;

@@ -24,7 +24,7 @@ use crate::{
     config::Config,
     context::{Compactor, Context, Settings},
     provider::{Failure, Model},
-    sandbox::snapshot::Tracker,
+    snapshot::Tracker,
     tools::Workbench,
 };
 
@@ -209,7 +209,7 @@ impl Worker {
             .run_until_cancelled(connect(&mut self.compactor, conversation, config, &job.spec.model, env))
             .await;
         let Some((model, compactor)) = connected.transpose()? else { return Ok(Ending::Stopped) };
-        let is_tracked = policy.mode != SandboxMode::ReadOnly && !conversation.log.is_ephemeral();
+        let is_tracked = model.has_tools() && policy.mode != SandboxMode::ReadOnly && !conversation.log.is_ephemeral();
         compactor.tracker = policy
             .workspace
             .as_ref()

@@ -2,18 +2,14 @@
 
 use serde_json::Value;
 
-use super::Model;
-
-/// Where the entries of `/models` name it: OpenRouter, vLLM, Groq, Mistral and Anthropic.
-const WINDOW_FIELDS: &[&str] =
-    &["context_length", "max_model_len", "context_window", "max_context_length", "max_input_tokens"];
+use super::{Model, listing};
 
 impl Model {
     /// The window as the server runs the model, which may be smaller than the one it was trained with.
     pub async fn discover_window(&self) -> Option<u64> {
         let listed = self.get_json(self.provider.url("models")).await.unwrap_or_default();
         let entry = self.find_in(&listed["data"]).or(self.find_in(&listed["models"])).unwrap_or(&Value::Null);
-        if let Some(window) = WINDOW_FIELDS.iter().find_map(|field| entry[field].as_u64()) {
+        if let Some(window) = listing::window_in(entry) {
             return Some(window);
         }
         // llama.cpp and Ollama tell it beside `/v1`, not under it.

@@ -23,13 +23,12 @@ use tokio::{
 };
 
 use super::{
-    Policy, Process,
-    approval::Approvals,
-    environment, init,
+    Policy, Process, environment, init,
     mounts::{Mounts, Prepared},
     network::Network,
     wire::{self, Edit, Edited, Request},
 };
+use crate::approval::Approvals;
 
 /// The client's `PATH` is never searched: a command may have written to a folder on it.
 const BUBBLEWRAP_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/local/bin", "/bin", "/run/current-system/sw/bin"];

@@ -20,7 +20,7 @@ pub struct Folders {
     /// Holds the private `/tmp` and `$HOME`.
     scratch: PathBuf,
     /// What its turns changed in the workspace.
-    pub(super) changes: PathBuf,
+    pub changes: PathBuf,
     is_ephemeral: bool,
 }
 
@@ -56,7 +56,7 @@ impl Folders {
     }
 
     /// A folder of this kind that all conversations in a workspace share.
-    pub(super) fn of_workspace(paths: &Paths, kind: &str, workspace: &Path) -> PathBuf {
+    pub fn of_workspace(paths: &Paths, kind: &str, workspace: &Path) -> PathBuf {
         paths.state_dir.join(kind).join(&blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex()[..16])
     }
 

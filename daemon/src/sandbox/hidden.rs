@@ -90,7 +90,7 @@ impl Hidden {
             || self.config_dirs.iter().any(|folder| path == folder)
     }
 
-    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.config_dirs.iter().chain(&self.secrets)
     }
 
@@ -110,7 +110,7 @@ impl Hidden {
 }
 
 /// `.env`, `.env.local` and their like, but not `.env.example`.
-pub(super) fn is_env_file(name: &OsStr) -> bool {
+pub fn is_env_file(name: &OsStr) -> bool {
     if !name.as_encoded_bytes().get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env")) {
         return false;
     }

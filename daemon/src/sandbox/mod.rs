@@ -3,8 +3,7 @@
 //! The init is this same program. The daemon hands it a pipe and a socket for each command, so
 //! output needs no relay, and a closed socket ends whatever depends on it.
 
-pub mod approval;
-mod beneath;
+pub mod beneath;
 mod container;
 mod environment;
 mod folders;
@@ -13,7 +12,6 @@ pub mod init;
 mod mounts;
 mod network;
 mod process;
-pub mod snapshot;
 mod wire;
 
 use std::path::{Path, PathBuf};
@@ -27,7 +25,7 @@ pub use self::{
     container::Container,
     environment::allowed_variables,
     folders::Folders,
-    hidden::Hidden,
+    hidden::{Hidden, is_env_file},
     network::{Rules, Upstream},
     process::Process,
     wire::{Edit, Exit, Limits},

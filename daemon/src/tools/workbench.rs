@@ -7,7 +7,10 @@ use anyhow::Result;
 use tokio::sync::OnceCell;
 
 use super::running::Background;
-use crate::sandbox::{Container, Policy, approval::Approvals};
+use crate::{
+    approval::Approvals,
+    sandbox::{Container, Policy},
+};
 
 pub struct Workbench {
     pub(super) approvals: Arc<Approvals>,

@@ -28,8 +28,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::rules::Verdict;
 pub use self::{rules::Rules, upstream::Upstream};
-use super::{Policy, approval::Approvals};
-use crate::config::sandbox::{Host, HostRule, Hosts, Ports, Target};
+use super::Policy;
+use crate::{
+    approval::Approvals,
+    config::sandbox::{Host, HostRule, Hosts, Ports, Target},
+};
 
 /// For each listener, so that a command cannot use up the daemon's descriptors.
 const MAX_CONNECTIONS: usize = 128;

@@ -2,6 +2,7 @@
 
 use agentd_protocol::method::Env;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio::{net::TcpStream, time::timeout};
 
@@ -60,7 +61,7 @@ impl Route {
         let url = Url::parse(&if proxy.contains("://") { proxy.to_owned() } else { format!("http://{proxy}") }).ok()?;
         let address = Target::of(&url).filter(|_| url.scheme() == "http")?.to_string();
         let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let credentials = BASE64_STANDARD.encode(percent_decode(&credentials));
+        let credentials = BASE64_STANDARD.encode(percent_decode_str(&credentials).collect::<Vec<_>>());
         let authorization = if url.username().is_empty() {
             String::new()
         } else {
@@ -73,16 +74,4 @@ impl Route {
         let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await.map_err(Into::into).flatten();
         connected.map_err(|error| format!("your own proxy, {}: {error}", self.address))
     }
-}
-
-fn percent_decode(text: &str) -> Vec<u8> {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        match piece.split_at_checked(2).and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest))) {
-            Some((byte, rest)) => bytes.extend([&[byte], rest.as_bytes()].concat()),
-            None => bytes.extend([b"%", piece.as_bytes()].concat()),
-        }
-    }
-    bytes
 }

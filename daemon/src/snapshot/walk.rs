@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::cache::{Manifest, Node, PackWriter, Stamp};
 use crate::{
-    sandbox::{Hidden, beneath, hidden::is_env_file},
+    sandbox::{Hidden, beneath, is_env_file},
     text,
 };
 

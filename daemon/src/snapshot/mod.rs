@@ -23,8 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::cache::Snapshot;
 pub use self::changes::Recorded;
-use super::Policy;
-use crate::files;
+use crate::{files, sandbox::Policy};
 
 /// Follows one turn.
 pub struct Tracker {
