@@ -1,10 +1,14 @@
 //! Getting a summary: from the model in one request or in pieces, or else a digest by code.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use agentd_protocol::entry::{Content, Reply, Usage};
+use agentd_protocol::{
+    entry::{Content, Reply, Usage},
+    method::Source,
+};
 use anyhow::{Context, Result, bail};
 use tokio::task;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     NOTE_START, Settings,
@@ -14,7 +18,7 @@ use super::{
 };
 use crate::{
     config::Strategy,
-    provider::{Failure, Item, Kind, Message, Model, Prompt, Purpose},
+    provider::{Failure, Item, Kind, Message, Model, Observer, Prompt, Purpose},
     text,
 };
 
@@ -23,6 +27,9 @@ const ATTEMPTS: usize = 2;
 
 /// Bounds what one summary can cost. Of a longer history, the middle is left to the log.
 const MAX_PIECES: u64 = 32;
+
+/// Several times what any language needs.
+const MAX_BYTES_PER_BUDGETED_TOKEN: usize = 24;
 
 const MIN_PIECE_TOKENS: u64 = 300;
 
@@ -146,7 +153,14 @@ impl Request {
     async fn ask(&self, model: &Model, prompt: &Prompt, replaced: u64, usage: &mut Usage) -> Result<String> {
         let mut problem = "";
         for _ in 0..ATTEMPTS {
-            let reply = model.ask(prompt, Purpose::Compaction, &mut ()).await?;
+            let too_long = CancellationToken::new();
+            let mut watch = Runaway {
+                room: self.budgets.summary.max(100) as usize * MAX_BYTES_PER_BUDGETED_TOKEN,
+                written: 0,
+                too_long: &too_long,
+            };
+            let reply = too_long.run_until_cancelled(model.ask(prompt, Purpose::Compaction, &mut watch)).await;
+            let reply = reply.context("the model's summary ran far past its length")??;
             *usage += reply.usage.unwrap_or_default();
             let (summary, counter) = (reply.text(), self.counter.exact().await?);
             problem = if reply.cut.is_some() {
@@ -172,6 +186,26 @@ impl Request {
 
     fn max_tokens(&self) -> u64 {
         self.budgets.summary * 3 / 2
+    }
+}
+
+/// Stops a model that goes on and on, as small ones do, rather than waiting for it to fill its window.
+struct Runaway<'a> {
+    room: usize,
+    written: usize,
+    too_long: &'a CancellationToken,
+}
+
+impl Observer for Runaway<'_> {
+    fn delta(&mut self, source: Source, text: &str) {
+        self.written += if source == Source::Text { text.len() } else { 0 };
+        if self.written > self.room {
+            self.too_long.cancel();
+        }
+    }
+
+    fn retry(&mut self, _: &Failure, _: Duration) {
+        self.written = 0;
     }
 }
 

@@ -96,6 +96,7 @@ fn a_bad_summary_gives_way_to_a_digest_after_a_few_tries() {
         Reply::text("No").filtered(),
         Reply::shell("touch ran"),
         Reply::text(&"longer than it all ".repeat(3000)),
+        Reply::text(&"on and on ".repeat(3000)).paused_by(&never),
         Reply::text("Dropped").broken_off(),
         Reply::error(500, "server_error", "Oops"),
         Reply::raw("").paused_by(&never),
@@ -107,6 +108,7 @@ fn a_bad_summary_gives_way_to_a_digest_after_a_few_tries() {
         let name = number.to_string();
         assert_contains(world.ctl(&["send", "-c", &name, "go"]).run().exits(0), "a digest stands in");
         let compactions = world.entries(&name, "compaction");
+        assert!(number != 5 || world.entries(&name, "notice")[0]["text"].to_string().contains("ran far past"));
         assert!(compactions.iter().all(|compaction| compaction["author"] == "digest"));
         assert!(mock.summaries().len() <= 2 * compactions.len() + 2 && !world.path("work/ran").exists());
     }

@@ -16,7 +16,7 @@ fn variable(name: &str) -> String {
 /// The hub's file is the test model, whichever is asked for. `more` continues the provider's table.
 fn signed_in(model: &str, more: &str) -> World {
     let (world, (hub, _)) = (World::empty(), Hub::start("", fs::read(variable("AGENTD_TEST_GGUF")).unwrap()));
-    let options = "{ num_thread = 1, temperature = 0, num_predict = 200 }";
+    let options = "{ num_thread = 1, temperature = 0, num_predict = 30 }";
     world.configure(&format!("[providers.local]\noptions = {options}\n{more}"));
     login(&world, &hub.origin(), &variable("AGENTD_TEST_OLLAMA"), &["--model", model]).run().ok();
     world
