@@ -204,7 +204,8 @@ impl Compactor {
         outline: impl FnOnce() -> String,
     ) -> Result<Option<String>> {
         let half = self.bounds().usable / 2;
-        if project.is_empty() || tokens::fixed_bound(others) + project.len() as u64 <= half {
+        // No prose has fewer than three bytes for two tokens, and this spares most turns the tokenizer.
+        if project.is_empty() || (tokens::fixed_bound(others) + project.len() as u64) * 2 / 3 <= half {
             return Ok(None);
         }
         // Unscaled, so that the choice is the same after a restart.

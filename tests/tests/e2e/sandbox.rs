@@ -132,6 +132,18 @@ fn a_toolchain_is_mounted_without_the_folders_around_it() {
 }
 
 #[test]
+fn a_cache_inside_a_toolchain_takes_writes_and_keeps_them_from_the_host() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    world.write("home/go/bin/tool", "");
+    world.write("home/go/pkg/mod/cached", "cached\n");
+    let path = format!("{}:/usr/bin:/bin", world.path("home/go/bin").display());
+    let send = |command| world.ctl(&["send", command]).env("PATH", &path).run().ok();
+    assert_eq!(send("echo new > ~/go/pkg/mod/new; cat ~/go/pkg/mod/*"), "cached\nnew\n[exit code 0]\n");
+    assert!(!world.path("home/go/pkg/mod/new").exists());
+}
+
+#[test]
 fn a_link_left_in_the_private_home_does_not_steer_the_next_container() {
     let mock = Mock::obedient();
     let world = World::new(&mock);

@@ -107,15 +107,16 @@ impl Mounts {
             }
         }
         mounts.table.insert(policy.data_folder(), Mount::Private(policy.folders.data.clone()));
-        for path in toolchains(policy) {
-            mounts.add_toolchain(&path, policy, &hidden);
-        }
-
         for (path, fallback) in caches::find(policy) {
             if mounts.is_free(&path) && !mounts.has_mounts_in(&path) && !hidden.covers(&path) {
                 mounts.table.insert(path, Mount::Cache(fallback));
             }
         }
+        // After the caches, since Go keeps one inside its toolchain.
+        for path in toolchains(policy) {
+            mounts.add_toolchain(&path, policy, &hidden);
+        }
+
         // Where the home folder is the workspace, commands see the real files, or nothing.
         let has_private_home = matches!(mounts.holder(&policy.home()), Some((_, Mount::Private(_))));
         for (path, text) in settings::copies(policy).into_iter().filter(|_| has_private_home) {

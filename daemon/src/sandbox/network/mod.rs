@@ -50,7 +50,9 @@ pub struct Network {
 struct Gate {
     policy: Mutex<Arc<Policy>>,
     approvals: Arc<Approvals>,
-    registries: OnceCell<Vec<HostRule>>,
+    /// The addresses behind `@packages`, each found when first needed.
+    registries: OnceCell<Vec<String>>,
+    download_hosts: OnceCell<Vec<String>>,
 }
 
 enum Refusal {
@@ -65,6 +67,7 @@ impl Network {
                 policy: Mutex::new(Arc::new(policy.clone())),
                 approvals,
                 registries: OnceCell::new(),
+                download_hosts: OnceCell::new(),
             }),
             proxy_port: proxy.local_addr()?.port(),
             bridged: HashSet::new(),
@@ -164,7 +167,7 @@ impl Gate {
     }
 
     async fn decide(&self, target: &Target) -> Result<Vec<SocketAddr>, Refusal> {
-        let rules = self.rules().await;
+        let rules = self.rules(target).await;
         self.enforce(rules.judge(target), target).await?;
         let addresses: Vec<IpAddr> = match &target.host {
             host if *host == Host::LOOPBACK => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
@@ -192,13 +195,19 @@ impl Gate {
         }
     }
 
-    async fn rules(&self) -> Rules {
+    async fn rules(&self, target: &Target) -> Rules {
         let policy = self.policy.lock().clone();
         let mut rules = self.configured_rules();
-        for list in [&mut rules.allow, &mut rules.deny] {
-            if list.iter().any(|rule| rule.hosts == Hosts::Packages) {
-                list.extend_from_slice(self.registries.get_or_init(|| Box::pin(registries::find(&policy))).await);
-            }
+        let has_packages = |list: &[HostRule]| list.iter().any(|rule| rule.hosts == Hosts::Packages);
+        let (allows, denies) = (has_packages(&rules.allow), has_packages(&rules.deny));
+        if !allows && !denies {
+            return rules;
+        }
+        let addresses = self.registries.get_or_init(|| Box::pin(registries::find(&policy))).await;
+        if denies { &mut rules.deny } else { &mut rules.allow }.extend(registries::to_rules(addresses));
+        if !denies && rules.judge(target) == Verdict::Ask {
+            let more = self.download_hosts.get_or_init(|| registries::download_hosts(addresses, &policy)).await;
+            rules.allow.extend(registries::to_rules(more));
         }
         rules
     }

@@ -33,9 +33,12 @@ impl Upstream {
         )
     }
 
+    pub(super) fn variable(&self, name: &str) -> Option<&String> {
+        self.0.get(name).or_else(|| self.0.get(&name.to_uppercase()))
+    }
+
     /// `None` where the connection goes directly.
     pub fn route(&self, target: &Target, is_tunnel: bool) -> Option<Result<Route, String>> {
-        let variable = |name: &str| self.0.get(name).or_else(|| self.0.get(&name.to_uppercase()));
         let host = match &target.host {
             Host::Name(name) => name.clone(),
             Host::Address(address) if address.is_loopback() => return None,
@@ -48,10 +51,12 @@ impl Upstream {
                 || host.ends_with(&format!(".{domain}"))
                 || target.to_string() == domain
         };
-        if variable("no_proxy").is_some_and(|list| list.split(',').any(is_exempt)) {
+        if self.variable("no_proxy").is_some_and(|list| list.split(',').any(is_exempt)) {
             return None;
         }
-        let proxy = variable(if is_tunnel { "https_proxy" } else { "http_proxy" }).or_else(|| variable("all_proxy"))?;
+        let proxy = self
+            .variable(if is_tunnel { "https_proxy" } else { "http_proxy" })
+            .or_else(|| self.variable("all_proxy"))?;
         Some(Route::parse(proxy).ok_or_else(|| "commands can go only through a proxy with an http:// address".into()))
     }
 }

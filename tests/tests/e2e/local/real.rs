@@ -33,8 +33,11 @@ fn processes(world: &World) -> Vec<(Pid, String)> {
     fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
 }
 
-fn answers(world: &World) {
-    assert!(!world.ctl(&["send", "-n", "What is the capital of France?"]).run().ok().trim().is_empty());
+/// The tiny model may ramble on to the limit, which is still an answer.
+fn answers(world: &World, facts: &str) {
+    let sent =
+        world.ctl(&["send", "-c", "c", &format!("{facts}What is the capital of France? Answer in one word.")]).run();
+    assert!(!sent.stdout.trim().is_empty() && (sent.code == 0 || sent.stderr.contains("output limit")), "{sent:?}");
 }
 
 #[test]
@@ -46,12 +49,12 @@ fn ollama_comes_back_after_dying_and_outlives_neither_its_use_nor_the_daemon() {
     assert!(running.iter().any(|(_, line)| line.contains("runner")), "{running:?}");
     kill_process(running.iter().find(|(_, line)| line.ends_with("ollama\0serve\0")).unwrap().0, Signal::KILL).unwrap();
     eventually("its runner has gone too", || processes(&world).is_empty());
-    answers(&world);
+    answers(&world, "");
 
     world.kill_daemon();
     eventually("it has died with the daemon", || processes(&world).is_empty());
     world.configure(&format!("{}keep_alive_secs = 1", world.read("agentd/config.toml")));
-    answers(&world);
+    answers(&world, "");
     eventually("it has stopped for idleness", || processes(&world).is_empty());
     assert!(world.daemon_pid().is_some());
 }
@@ -73,11 +76,8 @@ fn ollama_keeps_answering_past_its_window_and_never_cuts_a_prompt() {
     for turn in 0.. {
         let facts: String =
             (0..20).map(|fact| format!("Box {turn}-{fact} holds {} apples. ", turn * 31 + fact)).collect();
-        let prompt = format!("{facts}\nWhat is the capital of France? Answer in one word.");
-        // The tiny model may ramble on to the limit, which is still an answer.
-        let sent = world.ctl(&["send", "-c", "c", &prompt]).run();
-        assert!(!sent.stdout.trim().is_empty() && (sent.code == 0 || sent.stderr.contains("output limit")), "{sent:?}");
-        said += mock::count_tokens(&prompt) as u64;
+        answers(&world, &facts);
+        said += mock::count_tokens(&facts) as u64;
         if said > 3 * WINDOW {
             break;
         }
