@@ -3,7 +3,8 @@
 
 use std::{
     io::{self, BufRead, BufReader, ErrorKind, Write},
-    os::fd::BorrowedFd,
+    os::fd::{AsFd, BorrowedFd},
+    time::Duration,
 };
 
 use agentd_protocol::{
@@ -43,7 +44,7 @@ impl Connection {
             };
             match connection.call(&Hello { protocol: PROTOCOL_VERSION, interactive: terminal::has_person() }) {
                 Ok(daemon) if daemon.outdated => terminal::note(
-                    "agentd has been replaced on disk: `agentctl daemon restart` switches to the new one",
+                    "agentd has been replaced on disk, and hands over once it is idle: `agentctl daemon restart` does it now",
                 ),
                 Ok(_) => {}
                 Err(error) if error.is::<Lost>() => continue,
@@ -78,6 +79,13 @@ impl Connection {
         result_of::<M>(self.receive()?)
     }
 
+    /// The result as it came, for a caller that wants only part of a large one.
+    pub fn call_raw<M: Method>(&mut self, request: &M) -> Result<Box<RawValue>> {
+        self.send(request)?;
+        let response = self.receive()?;
+        response.error.map_or_else(|| Ok(response.result.unwrap_or_default()), |error| Err(error.into()))
+    }
+
     /// The id of the request that was sent last.
     pub fn last_id(&self) -> Value {
         self.last_id.into()
@@ -88,10 +96,16 @@ impl Connection {
         if !self.stream.buffer().is_empty() {
             return Ok(false);
         }
-        let Stream::UdSocket(socket) = self.stream.get_ref();
-        let mut sources = [PollFd::new(socket, PollFlags::IN), PollFd::new(&input, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut sources, None))?;
-        Ok(sources[0].revents().is_empty())
+        Ok(!wait([self.as_fd(), input], None)?[0])
+    }
+
+    /// Whether `receive` has something to read.
+    pub fn has_message(&self) -> bool {
+        self.has_message_within(Duration::ZERO)
+    }
+
+    pub fn has_message_within(&self, patience: Duration) -> bool {
+        !self.stream.buffer().is_empty() || wait([self.as_fd()], Some(patience)).map_or(true, |ready| ready[0])
     }
 
     pub fn send<M: Method>(&mut self, request: &M) -> Result<()> {
@@ -113,6 +127,25 @@ impl Connection {
         }
         serde_json::from_slice(&line).context("the daemon's message is malformed")
     }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        let Stream::UdSocket(socket) = self.stream.get_ref();
+        socket.as_fd()
+    }
+}
+
+/// Waits until any of the sources can be read, and says which.
+pub fn wait<'a>(
+    sources: impl IntoIterator<Item = BorrowedFd<'a>>,
+    patience: Option<Duration>,
+) -> io::Result<Vec<bool>> {
+    let mut sources: Vec<_> =
+        sources.into_iter().map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+    let patience = patience.and_then(|patience| patience.try_into().ok());
+    retry_on_intr(|| poll(&mut sources, patience.as_ref()))?;
+    Ok(sources.iter().map(|source| !source.revents().is_empty()).collect())
 }
 
 /// Makes one request that is safe to repeat, and repeats it if the daemon restarts meanwhile.

@@ -37,7 +37,7 @@ pub fn start_daemon(paths: &Paths) -> Result<()> {
 }
 
 /// The one beside this program, which is of the same version, or else the first on `PATH`.
-fn find_daemon() -> Result<PathBuf> {
+pub fn find_daemon() -> Result<PathBuf> {
     let own_folder = env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = own_folder.into_iter().chain(env::split_paths(&path).filter(|folder| folder.is_absolute()));

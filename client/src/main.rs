@@ -1,27 +1,34 @@
 //! `agentctl`: a thin client. Whatever outlives a command belongs to the daemon.
 
+mod acp;
+mod chat;
+mod completions;
 mod connection;
+mod equipment;
 mod follow;
+mod gateway;
 mod launch;
 mod render;
 mod setup;
 mod terminal;
 mod verbs;
+mod view;
 
-use std::{io, process::ExitCode};
+use std::{env, io, process::ExitCode};
 
 use agentd_protocol::{paths::Paths, rpc};
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
   agentctl login
+  agentctl
   agentctl send \"Fix the failing test\"
   git diff | agentctl send --continue \"Review this\"
 
 Exit codes: 0 done, 1 failed, 2 usage or config, 3 login needed, 4 refused by the provider,
-5 a limit was reached, 130 cancelled.";
+5 a limit was reached, 6 the answer breaks the schema, 130 cancelled.";
 
 /// Send turns to agentd and follow them. The daemon is started when it is needed.
 #[derive(Parser)]
@@ -36,12 +43,20 @@ enum Verb {
     #[command(flatten)]
     Conversation(verbs::Verb),
     #[command(flatten)]
+    Equipment(equipment::Verb),
+    #[command(flatten)]
+    Gateway(gateway::Verb),
+    #[command(flatten)]
+    Editors(acp::Verb),
+    #[command(flatten)]
     Setup(setup::Verb),
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::try_parse().unwrap_or_else(|error| {
-        let has = |word| std::env::args_os().any(|argument| argument == word);
+    completions::serve();
+    let chat = (env::args_os().len() == 1 && chat::is_possible()).then(|| "chat".into());
+    let arguments = Arguments::try_parse_from(env::args_os().chain(chat)).unwrap_or_else(|error| {
+        let has = |word| env::args_os().any(|argument| argument == word);
         if error.use_stderr() && has("send") && has("--json") {
             let error = rpc::RpcError::invalid(error.to_string().trim_end());
             render::print_failure_event(None, &error.into());
@@ -63,10 +78,20 @@ fn main() -> ExitCode {
     }
 }
 
+/// With their arguments, which are otherwise made only for the verb that is run.
+fn all_verbs() -> clap::Command {
+    let mut command = Arguments::command();
+    command.build();
+    command
+}
+
 fn run(verb: Verb) -> Result<ExitCode> {
     let paths = &Paths::from_env()?;
     match verb {
         Verb::Conversation(verb) => verb.run(paths),
+        Verb::Equipment(verb) => verb.run(paths),
+        Verb::Gateway(verb) => verb.run(paths),
+        Verb::Editors(verb) => verb.run(paths),
         Verb::Setup(verb) => verb.run(paths),
     }
 }

@@ -1,9 +1,11 @@
 //! Writing for people. Text from models and commands is shown, never obeyed.
 
 use std::{
+    borrow::Cow,
     env,
     io::{self, IsTerminal, Write},
     sync::LazyLock,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use serde::Serialize;
@@ -18,14 +20,20 @@ pub enum Style {
     Yellow = 33,
 }
 
-static STDERR_HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
-    io::stderr().is_terminal()
-        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+pub static WANTS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
+    env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && env::var_os("TERM").is_none_or(|term| term != "dumb")
 });
 
+static STDERR_HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| *WANTS_COLOUR && io::stderr().is_terminal());
+
 pub fn has_person() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Those that reorder text count too, since they can disguise a command.
+pub fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Spells out the control characters that a terminal would act on.
@@ -35,7 +43,7 @@ pub fn harmless(text: &str) -> String {
         match c {
             '\r' => {}
             '\n' | '\t' => harmless.push(c),
-            _ if c.is_control() => harmless.extend(c.escape_unicode()),
+            _ if is_control(c) => harmless.extend(c.escape_unicode()),
             _ => harmless.push(c),
         }
     }
@@ -68,23 +76,30 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(print(&format!("{}\n", serde_json::to_string(value)?))?)
 }
 
-pub fn print_table<const COLUMNS: usize>(
-    heading: [&str; COLUMNS],
-    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+pub fn print_table<'a, const COLUMNS: usize>(
+    heading: [&'a str; COLUMNS],
+    rows: impl IntoIterator<Item = [impl Into<Cow<'a, str>>; COLUMNS]>,
 ) -> io::Result<()> {
-    let one_line = |cell: String| harmless(&cell).replace(['\n', '\t'], " ");
-    let rows: Vec<_> =
-        [heading.map(String::from)].into_iter().chain(rows.into_iter().map(|row| row.map(one_line))).collect();
+    let cell = |text: Cow<'a, str>| match () {
+        () if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) => (text.len(), text),
+        () => {
+            let text = harmless(&text).replace(['\n', '\t'], " ");
+            (text.width(), text.into())
+        }
+    };
+    let rows = rows.into_iter().map(|row| row.map(|text| cell(text.into())));
+    let rows: Vec<_> = [heading.map(|text| cell(text.into()))].into_iter().chain(rows).collect();
     let widths: [usize; COLUMNS] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].0).max().unwrap_or(0));
+    let spaces = " ".repeat(widths.iter().max().unwrap_or(&0) + 2);
     let mut table = String::new();
     for row in &rows {
-        let line: String = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)))
-            .collect();
-        table.extend([line.trim_end(), "\n"]);
+        for (column, (used, text)) in row.iter().enumerate() {
+            table.push_str(text);
+            table.push_str(if column + 1 < COLUMNS { &spaces[..widths[column] - used + 2] } else { "" });
+        }
+        table.truncate(table.trim_end_matches(' ').len());
+        table.push('\n');
     }
     print(&table)
 }
@@ -94,4 +109,13 @@ pub fn rough_duration(seconds: u64) -> String {
     let (size, unit) =
         [(86_400, "d"), (3600, "h"), (60, "min")].into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, "s"));
     format!("{} {unit}", seconds / size)
+}
+
+/// How long ago a time of the log was.
+pub fn age(time: u64) -> String {
+    rough_duration((UNIX_EPOCH + Duration::from_millis(time)).elapsed().unwrap_or_default().as_secs())
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

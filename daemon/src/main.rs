@@ -4,22 +4,27 @@
 
 mod approval;
 mod auth;
+mod clock;
 mod config;
 mod context;
 mod conversation;
 mod dialog;
+mod equipment;
 mod files;
+mod gateway;
 mod http;
 mod onboarding;
+mod probe;
 mod provider;
 mod sandbox;
 mod server;
 mod snapshot;
 mod store;
+mod tables;
 mod text;
 mod tools;
 
-use std::{io::Write, process::ExitCode};
+use std::{env, io::Write, path::Path, process::ExitCode};
 
 use agentd_protocol::rpc;
 use clap::{Parser, Subcommand};
@@ -39,21 +44,30 @@ struct Arguments {
 enum Role {
     #[command(hide = true)]
     Background,
+    #[command(hide = true)]
+    Repair,
     #[command(hide = true, name = sandbox::init::SUBCOMMAND)]
     ContainerInit,
 }
 
 fn main() -> ExitCode {
-    let result = match Arguments::parse().role {
-        None => server::run(Launch::Foreground),
-        Some(Role::Background) => server::run(Launch::Background),
-        Some(Role::ContainerInit) => sandbox::init::run(),
-    };
-    result.map_or_else(
+    run().map_or_else(
         |error| {
             let _ = writeln!(std::io::stderr(), "{error:#}");
             rpc::status_of(error.chain()).exit_code().into()
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn run() -> anyhow::Result<()> {
+    if env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(tables::PROGRAM)) {
+        return tables::run();
+    }
+    match Arguments::parse().role {
+        None => server::run(Launch::Foreground),
+        Some(Role::Background) => server::run(Launch::Background),
+        Some(Role::Repair) => server::repair_store(),
+        Some(Role::ContainerInit) => sandbox::init::run(),
+    }
 }

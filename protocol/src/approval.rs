@@ -2,9 +2,10 @@
 
 use std::{fmt, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Subject {
     /// `HOST:PORT`.
@@ -13,20 +14,22 @@ pub enum Subject {
     Git,
     /// Running exactly this command unconfined.
     OutsideSandbox { command: String },
+    /// Calling a tool of an MCP server, which runs outside the sandbox.
+    Tool { server: String, tool: String },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     No,
-    /// For this turn. A command outside the sandbox is asked about each time.
+    /// For this turn. A command or a tool outside the sandbox is asked about each time.
     Once,
     Conversation,
     /// In this workspace.
     Always,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Denial {
     #[serde(flatten)]
     pub subject: Subject,
@@ -35,7 +38,7 @@ pub struct Denial {
 }
 
 /// An answer that outlasts its turn.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Grant {
     pub id: u64,
     pub subject: Subject,
@@ -43,7 +46,7 @@ pub struct Grant {
     pub scope: Scope,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     Conversation(String),
@@ -56,6 +59,7 @@ impl fmt::Display for Subject {
             Self::Host { host } => write!(formatter, "connect to {host}"),
             Self::Git => write!(formatter, "write to the git repository"),
             Self::OutsideSandbox { command } => write!(formatter, "run outside the sandbox: {command}"),
+            Self::Tool { server, tool } => write!(formatter, "call {tool} of the MCP server {server}"),
         }
     }
 }

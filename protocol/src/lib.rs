@@ -2,9 +2,12 @@
 
 pub mod approval;
 pub mod entry;
+pub mod equipment;
 pub mod method;
 pub mod paths;
+pub mod prompt;
 pub mod rpc;
+pub mod schema;
 
 /// Changes only when a client of the previous version would misread the daemon.
 pub const PROTOCOL_VERSION: u32 = 1;

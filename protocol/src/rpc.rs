@@ -1,5 +1,6 @@
 //! JSON-RPC 2.0 envelopes. One message is one line.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
@@ -16,7 +17,7 @@ pub struct Message {
 }
 
 /// An error whose message is meant for the user.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct RpcError {
     pub code: i32,

@@ -1,5 +1,7 @@
 //! What the tests and the benchmark share: the real binaries in a scratch home, and a scripted provider.
 
+pub mod chance;
+pub mod gateway;
 pub mod mock;
 mod process;
 mod world;
@@ -11,7 +13,7 @@ use std::{
 
 pub use self::{
     mock::{Api, Gate, Http, Mock, Reply, Request, query_of, visit},
-    process::{Finished, Run, Running, processes_matching},
+    process::{Finished, Run, Running, memory_mib, processes_matching},
     world::{Socket, World, program},
 };
 

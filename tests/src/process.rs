@@ -176,3 +176,11 @@ pub fn processes_matching(marker: &str) -> usize {
         fs::read_dir("/proc").unwrap().flatten().filter_map(|process| fs::read(process.path().join("cmdline")).ok());
     command_lines.filter(|command_line| String::from_utf8_lossy(command_line).contains(marker)).count()
 }
+
+/// A figure from `/proc/PID/status` or `smaps_rollup`, such as `VmHWM` or `Pss`.
+pub fn memory_mib(pid: u32, field: &str) -> f64 {
+    let report =
+        ["status", "smaps_rollup"].map(|file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap()).concat();
+    let line = report.lines().find_map(|line| line.strip_prefix(&format!("{field}:"))).unwrap();
+    line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+}

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Api, Mock, PATIENCE, Run, eventually};
+use crate::{Api, Mock, PATIENCE, Run, eventually, memory_mib};
 
 /// The path of `agentd` or `agentctl`, freshly built: for release, if the caller was.
 pub fn program(name: &str) -> PathBuf {
@@ -160,13 +160,8 @@ impl World {
         });
     }
 
-    /// A figure from `/proc/PID/status` or `smaps_rollup`, such as `VmHWM` or `Pss`.
     pub fn daemon_memory_mib(&self, field: &str) -> f64 {
-        let pid = self.daemon_pid().unwrap();
-        let report =
-            ["status", "smaps_rollup"].map(|file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap()).concat();
-        let line = report.lines().find_map(|line| line.strip_prefix(&format!("{field}:"))).unwrap();
-        line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+        memory_mib(self.daemon_pid().unwrap() as u32, field)
     }
 
     /// The files under the daemon's state folder that hold `text`.

@@ -8,7 +8,7 @@ use agentd_protocol::{
     entry::{Body, Entry, Seq, Status},
     method::{Cancel, Delta, Event, Follow, Receipt, Submit, Target, notification},
     paths::Paths,
-    rpc::RpcError,
+    rpc::{Message, RpcError},
 };
 use anyhow::{Context, Result, bail};
 use serde_json::value::RawValue;
@@ -18,9 +18,10 @@ use signal_hook::{
 };
 
 use self::questions::Questions;
+pub use self::questions::{on_one_line, parse_answer};
 use crate::{
     connection::{Connection, Lost},
-    render::Renderer,
+    render::{Moment, Renderer},
     terminal,
 };
 
@@ -34,7 +35,12 @@ pub enum Subject<'a> {
     Attach(&'a Follow),
 }
 
-pub fn follow(paths: &Paths, subject: &Subject<'_>, renderer: &mut Renderer) -> Result<ExitCode> {
+pub enum Update {
+    Entry(Box<Entry>),
+    Delta(Delta),
+}
+
+pub fn follow(paths: &Paths, subject: &Subject<'_>, renderer: &mut dyn Renderer) -> Result<ExitCode> {
     let mut following = Following {
         paths,
         subject,
@@ -66,7 +72,7 @@ pub fn follow(paths: &Paths, subject: &Subject<'_>, renderer: &mut Renderer) -> 
 struct Following<'a> {
     paths: &'a Paths,
     subject: &'a Subject<'a>,
-    renderer: &'a mut Renderer,
+    renderer: &'a mut dyn Renderer,
     receipt: Option<Receipt>,
     /// The last entry that was shown.
     seen: Seq,
@@ -86,7 +92,14 @@ impl Following<'_> {
             }
             Subject::Attach(follow) => {
                 let from = if self.seen > 0 { Some(self.seen + 1) } else { follow.from };
-                connection.call(&Follow { conversation: follow.conversation.clone(), from })?
+                connection.call(&Follow {
+                    conversation: self
+                        .receipt
+                        .as_ref()
+                        .map_or(&follow.conversation, |receipt| &receipt.conversation)
+                        .clone(),
+                    from,
+                })?
             }
         };
         let conversation = receipt.conversation.clone();
@@ -98,39 +111,63 @@ impl Following<'_> {
                 receipt
             })
             .turn;
-        let is_shown = |other| other == turn || matches!(self.subject, Subject::Attach(_));
+        let is_attached = matches!(self.subject, Subject::Attach(_));
+        let is_shown = |other| other == turn || is_attached;
 
         loop {
+            self.wait_for_message(&connection)?;
             let message = connection.receive()?;
-            let raw = message.params.as_deref().map_or("{}", RawValue::get);
-            match message.method.as_deref() {
-                Some(notification::ENTRY) => {
-                    let entry: Entry = serde_json::from_str(raw).context("an entry is malformed")?;
-                    if entry.seq <= self.seen {
-                        continue;
-                    }
-                    self.seen = entry.seq;
+            match update_of(&message, &mut self.seen)? {
+                Some(Update::Entry(entry)) => {
                     match &entry.body {
                         Body::TurnFinished(outcome) if entry.turn == turn => {
-                            self.renderer.finish(outcome, raw)?;
+                            self.renderer.finish(&entry, params(&message))?;
                             return Ok(outcome.status);
                         }
-                        _ if is_shown(entry.turn) => self.renderer.entry(&entry, raw)?,
+                        _ if is_shown(entry.turn) => self.renderer.entry(&entry, params(&message))?,
                         _ => {}
                     }
                     self.questions.observe(&conversation, &entry);
                 }
-                Some(notification::DELTA) => {
-                    // One of a kind that this version does not know is skipped.
-                    if let Some(delta) = serde_json::from_str::<Delta>(raw).ok().filter(|delta| is_shown(delta.turn)) {
-                        self.renderer.delta(&delta, raw)?;
-                    }
-                }
-                Some(notification::CLOSED) => bail!(serde_json::from_str::<Event<RpcError>>(raw)?.inner),
+                Some(Update::Delta(delta)) if is_shown(delta.turn) => self.renderer.delta(&delta, params(&message))?,
                 _ => {}
             }
         }
     }
+
+    /// Keeps the screen up to date meanwhile.
+    fn wait_for_message(&mut self, connection: &Connection) -> Result<()> {
+        loop {
+            let moment = match () {
+                () if self.questions.is_asking() => Moment::Asking,
+                () if connection.has_message() => Moment::Busy,
+                () => Moment::Quiet,
+            };
+            if self.renderer.refresh(moment)?.is_none_or(|pause| connection.has_message_within(pause)) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// What a message tells, unless that is an entry up to `seen` or of a kind that this version does not know.
+pub fn update_of(message: &Message, seen: &mut Seq) -> Result<Option<Update>> {
+    Ok(match message.method.as_deref() {
+        Some(notification::ENTRY) => {
+            let entry: Box<Entry> = serde_json::from_str(params(message)).context("an entry is malformed")?;
+            (entry.seq > *seen).then(|| {
+                *seen = entry.seq;
+                Update::Entry(entry)
+            })
+        }
+        Some(notification::DELTA) => serde_json::from_str(params(message)).ok().map(Update::Delta),
+        Some(notification::CLOSED) => bail!(serde_json::from_str::<Event<RpcError>>(params(message))?.inner),
+        _ => None,
+    })
+}
+
+fn params(message: &Message) -> &str {
+    message.params.as_deref().map_or("{}", RawValue::get)
 }
 
 /// Makes SIGINT and SIGTERM cancel the turn whose receipt is sent to the returned channel. The main

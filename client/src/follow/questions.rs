@@ -43,6 +43,10 @@ impl Questions {
         Self { paths: paths.clone(), open: Arc::default(), listening: Once::new() }
     }
 
+    pub fn is_asking(&self) -> bool {
+        !lock(&self.open).is_empty()
+    }
+
     pub fn observe(&self, conversation: &str, entry: &Entry) {
         match &entry.body {
             Body::ApprovalRequested { subject } if terminal::has_person() => {
@@ -72,7 +76,7 @@ impl Questions {
             for line in io::stdin().lines().map_while(Result::ok) {
                 let mut open = lock(&open);
                 let Some(question) = open.front_mut().filter(|question| question.is_shown) else { continue };
-                let Some(answer) = parse(&line) else {
+                let Some(answer) = parse_answer(&line) else {
                     question.show();
                     continue;
                 };
@@ -91,14 +95,18 @@ impl Question {
         // What was typed before the question is no answer to it.
         let _ = tcflush(io::stdin(), QueueSelector::IFlush);
         self.is_shown = true;
-        // On one line, so that no part of a command can be scrolled out of sight.
-        let subject = self.subject.to_string().replace('\n', "\\n").replace('\r', "\\r");
+        let subject = on_one_line(&self.subject);
         let choices = "[y]es, in this [c]onversation, [a]lways in this workspace, [N]o";
         terminal::progress(Style::Bold, &format!("Allow it to {subject}?\n{choices}: "));
     }
 }
 
-fn parse(line: &str) -> Option<Answer> {
+/// So that no part of a command can be scrolled out of sight.
+pub fn on_one_line(subject: &Subject) -> String {
+    subject.to_string().replace('\n', "\\n").replace('\r', "\\r")
+}
+
+pub fn parse_answer(line: &str) -> Option<Answer> {
     match line.trim().to_lowercase().as_str() {
         "y" | "yes" => Some(Answer::Once),
         "c" | "conversation" => Some(Answer::Conversation),

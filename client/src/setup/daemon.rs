@@ -6,15 +6,17 @@ use std::{
 };
 
 use agentd_protocol::{
-    method::{DaemonInfo, DaemonStatus, Stop},
+    method::{DaemonInfo, DaemonStatus, GatewayStatus, Stop},
     paths::Paths,
+    rpc::RpcError,
 };
 use anyhow::{Result, bail};
 use clap::Subcommand;
 use serde_json::json;
 
+use super::service::Service;
 use crate::{
-    connection::{Connection, Lost},
+    connection::{self, Connection, Lost},
     terminal,
 };
 
@@ -37,6 +39,10 @@ pub enum Arguments {
     },
     /// Print the daemon's log
     Logs,
+    /// Have systemd start the daemon when it is needed, and again after a crash
+    Install,
+    /// Remove the systemd service; running turns go on
+    Uninstall,
 }
 
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<ExitCode> {
@@ -64,6 +70,14 @@ pub fn run(paths: &Paths, arguments: &Arguments) -> Result<ExitCode> {
             }
             return Ok(if daemon.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
+        Arguments::Install => install(paths)?,
+        Arguments::Uninstall => {
+            let service = Service::of(paths)?;
+            if !service.is_installed() {
+                bail!(RpcError::invalid("the service is not installed"));
+            }
+            between_daemons(paths, || service.uninstall())?;
+        }
         Arguments::Logs => {
             for log in [paths.previous_log_file(), paths.log_file()].iter().filter(|log| log.exists()) {
                 terminal::print(&terminal::harmless(&String::from_utf8_lossy(&fs::read(log)?)))?;
@@ -73,6 +87,36 @@ pub fn run(paths: &Paths, arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn install(paths: &Paths) -> Result<()> {
+    let (service, gateway) = (Service::of(paths)?, connection::query(paths, &GatewayStatus {})?);
+    service.install(gateway.url.and_then(|url| url.rsplit(':').next()?.parse().ok()))?;
+    between_daemons(paths, || service.listen())?;
+    let lingering = service.check_lingering();
+    terminal::note(&lingering.detail);
+    Ok(())
+}
+
+/// Restarts the daemon, and does `work` while there is none.
+fn between_daemons(paths: &Paths, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let lock = File::options().create(true).append(true).open(paths.lock_file())?;
+    // A client whose turn is running starts the next daemon at once, unless the lock is taken first.
+    while lock.try_lock().is_err() {
+        stop(paths, &Stop { restart: true })?;
+    }
+    let done = work();
+    drop(lock);
+    done.and(start(paths))
+}
+
+/// systemd's socket takes a connection even with no daemon, and starts one for it.
+fn connect_if_running(paths: &Paths) -> Result<Option<Connection>> {
+    if is_locked(paths) { Connection::open_if_running(paths) } else { Ok(None) }
+}
+
+fn is_locked(paths: &Paths) -> bool {
+    File::open(paths.lock_file()).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
 fn start(paths: &Paths) -> Result<()> {
     let daemon = Connection::open(paths)?.call(&DaemonStatus {})?;
     terminal::note(&format!("agentd is running, with pid {}", daemon.pid));
@@ -80,21 +124,17 @@ fn start(paths: &Paths) -> Result<()> {
 }
 
 fn status(paths: &Paths) -> Result<Option<DaemonInfo>> {
-    unless_lost(Connection::open_if_running(paths)?.map(|mut daemon| daemon.call(&DaemonStatus {})))
+    unless_lost(connect_if_running(paths)?.map(|mut daemon| daemon.call(&DaemonStatus {})))
 }
 
 /// Returns once the daemon has let go of its lock, with whether there was one.
-fn stop(paths: &Paths, request: &Stop) -> Result<bool> {
+pub(super) fn stop(paths: &Paths, request: &Stop) -> Result<bool> {
     let holder = || fs::read(paths.lock_file()).ok();
     let first_holder = holder();
-    let was_running =
-        unless_lost(Connection::open_if_running(paths)?.map(|mut daemon| daemon.call(request)))?.is_some();
+    let was_running = unless_lost(connect_if_running(paths)?.map(|mut daemon| daemon.call(request)))?.is_some();
     let deadline = Instant::now() + STOP_WAIT;
     // Another client may start the next daemon before the lock is ever seen free.
-    while was_running
-        && holder() == first_holder
-        && File::open(paths.lock_file()).is_ok_and(|lock| lock.try_lock_shared().is_err())
-    {
+    while was_running && holder() == first_holder && is_locked(paths) {
         if Instant::now() > deadline {
             bail!(
                 "agentd has not stopped within {} s: its pid is in {}",

@@ -27,12 +27,24 @@ pub fn run(paths: &Paths, request: LogIn) -> Result<()> {
     daemon.send(&LogIn { env: connection::environment(), ..request })?;
     let id = Some(daemon.last_id());
     let mut bar: Option<ProgressBar> = None;
+    let mut open_question = None;
     loop {
+        if let Some(id) = open_question
+            && daemon.wait_beside(io::stdin().as_fd())?
+        {
+            open_question = None;
+            answer(&mut daemon, id, read_line())?;
+        }
         let message = daemon.receive()?;
+        // The receipt for an answer may come after the next question, which it does not withdraw.
+        if message.id != id && message.method.as_deref() != Some(LoginStep::NOTIFICATION) {
+            continue;
+        }
+        if open_question.take().is_some() {
+            terminal::progress(Style::Plain, "\n");
+        }
         if message.id == id {
             return connection::result_of::<LogIn>(message).map(drop);
-        } else if message.method.as_deref() != Some(LoginStep::NOTIFICATION) {
-            continue;
         }
         let step = serde_json::from_str(message.params.as_deref().map_or("{}", RawValue::get));
         match step.context("a step of the login is unknown to this agentctl: upgrade it")? {
@@ -52,21 +64,20 @@ pub fn run(paths: &Paths, request: LogIn) -> Result<()> {
                     terminal::progress(Style::Plain, &format!("{number:>3}  {}\n", choice.replace('\n', " ")));
                 }
                 terminal::progress(Style::Bold, &format!("{question}: "));
-                let text = if is_secret {
-                    rpassword::read_password().ok()
-                } else if daemon.wait_beside(io::stdin().as_fd())? {
-                    read_line()
-                } else {
-                    terminal::progress(Style::Plain, "\n");
-                    continue;
-                };
-                if text.is_none() || !io::stdin().is_terminal() {
-                    terminal::progress(Style::Plain, "\n");
+                match is_secret {
+                    true => answer(&mut daemon, id, rpassword::read_password().ok())?,
+                    false => open_question = Some(id),
                 }
-                daemon.send(&LoginAnswer { id, text })?;
             }
         }
     }
+}
+
+fn answer(daemon: &mut Connection, id: u64, text: Option<String>) -> Result<()> {
+    if text.is_none() || !io::stdin().is_terminal() {
+        terminal::progress(Style::Plain, "\n");
+    }
+    daemon.send(&LoginAnswer { id, text })
 }
 
 /// Over SSH, a browser would open on the wrong machine.

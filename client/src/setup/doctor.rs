@@ -1,17 +1,17 @@
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use agentd_protocol::{
-    method::{DaemonStatus, Doctor, Finding},
+    method::{DaemonStatus, Doctor, Finding, Stop},
     paths::Paths,
     rpc::RpcError,
 };
 use anyhow::Result;
 use clap::Args;
 
-use super::apparmor;
+use super::{apparmor, daemon, service::Service};
 use crate::{
     connection::{self, Connection},
-    terminal,
+    launch, terminal,
 };
 
 #[derive(Args)]
@@ -22,6 +22,9 @@ pub struct Arguments {
     /// Print a JSON array
     #[arg(long)]
     json: bool,
+    /// Stop the daemon, and replace a damaged store with what can be read of it. Its old files are kept
+    #[arg(long, exclusive = true)]
+    repair: bool,
     /// Print the AppArmor profile that lets the sandbox start on Ubuntu
     #[arg(long, exclusive = true)]
     apparmor_profile: bool,
@@ -31,6 +34,11 @@ pub fn run(paths: &Paths, arguments: &Arguments) -> Result<ExitCode> {
     if arguments.apparmor_profile {
         terminal::print(apparmor::PROFILE)?;
         return Ok(ExitCode::SUCCESS);
+    }
+    if arguments.repair {
+        daemon::stop(paths, &Stop { restart: false })?;
+        let repaired = Command::new(launch::find_daemon()?).arg("repair").status()?;
+        return Ok(if repaired.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
     let mut findings = examine(paths, arguments.sandbox);
     if let Some(sandbox) = findings.iter_mut().find(|finding| finding.check == "sandbox" && !finding.ok)
@@ -70,7 +78,9 @@ fn examine(paths: &Paths, only_sandbox: bool) -> Vec<Finding> {
             },
         };
         let others = connection.call(&Doctor { only_sandbox, env: connection::environment() })?;
-        Ok((!only_sandbox).then_some(socket).into_iter().chain(others).collect())
+        let service = Service::of(paths).ok().filter(|service| !only_sandbox && service.is_installed());
+        let service = service.map(|service| service.check_lingering());
+        Ok((!only_sandbox).then_some(socket).into_iter().chain(service).chain(others).collect())
     };
     ask().unwrap_or_else(|error| {
         let is_config = error.downcast_ref::<RpcError>().is_some_and(|error| error.code == RpcError::INVALID);

@@ -6,19 +6,25 @@ mod dialog;
 mod doctor;
 mod login;
 mod logout;
+mod man;
 mod models;
+mod probe;
+mod requests;
+mod service;
 mod status;
 mod token;
+mod usage;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use agentd_protocol::paths::Paths;
 use anyhow::Result;
 use clap::Subcommand;
 
-pub use self::login::ensure_login;
+pub use self::{login::ensure_login, requests::show_requests};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Sign in to a provider, or set up a local model
     Login(Box<login::Arguments>),
@@ -30,8 +36,15 @@ pub enum Verb {
     Status(status::Arguments),
     /// List the models and their context windows
     Models(models::Arguments),
+    /// Total the tokens and cache hits by day and model
+    Usage(usage::Arguments),
+    /// Measure how well models hold the agent loop, and recommend their quirks
+    Probe(probe::Arguments),
     /// Check the daemon, the config, the store, the sandbox and each login
     Doctor(doctor::Arguments),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
     /// Control the daemon
     #[command(subcommand)]
     Daemon(daemon::Arguments),
@@ -43,9 +56,12 @@ impl Verb {
             Self::Daemon(arguments) => return daemon::run(paths, &arguments),
             Self::Doctor(arguments) => return doctor::run(paths, &arguments),
             Self::Models(arguments) => return models::run(paths, arguments),
+            Self::Probe(arguments) => probe::run(paths, arguments),
+            Self::Man { folder } => man::run(&folder),
             Self::Login(arguments) => login::run(paths, *arguments),
             Self::Logout(arguments) => logout::run(paths, arguments),
             Self::Token(arguments) => token::run(paths, arguments),
+            Self::Usage(arguments) => usage::run(paths, &arguments),
             Self::Status(arguments) => status::run(paths, &arguments),
         }
         .map(|()| ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ use clap::Args;
 
 use crate::{
     follow::{Subject, follow},
-    render::Renderer,
+    render::{self, Message},
 };
 
 #[derive(Args)]
@@ -18,7 +18,7 @@ pub struct Arguments {
 }
 
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<ExitCode> {
-    let mut renderer = Renderer::new(arguments.json, Some(arguments.name.clone()));
+    let mut renderer = render::for_output(arguments.json, Some(arguments.name.clone()), Message::Shown);
     let subject = Follow { conversation: arguments.name.clone(), from: None };
-    follow(paths, &Subject::Attach(&subject), &mut renderer).inspect_err(|error| renderer.fail(error))
+    follow(paths, &Subject::Attach(&subject), &mut *renderer).inspect_err(|error| renderer.fail(error))
 }

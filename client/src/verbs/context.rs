@@ -1,5 +1,3 @@
-use std::time::{Duration, UNIX_EPOCH};
-
 use agentd_protocol::{
     entry::Usage,
     method::{ContextReport, Report},
@@ -33,7 +31,7 @@ pub fn run(paths: &Paths, arguments: Arguments) -> Result<()> {
     }
 }
 
-fn draw(report: &ContextReport) -> String {
+pub fn draw(report: &ContextReport) -> String {
     let ContextReport { model, window, tokens, threshold, limit, .. } = report;
     let column = |tokens: u64| ((tokens * WIDTH + window / 2) / window).min(WIDTH) as usize;
     let (mut bar, mut legend, mut filled) = (Vec::new(), Vec::new(), 0);
@@ -60,9 +58,7 @@ fn draw(report: &ContextReport) -> String {
     }
     lines.push(format!("compactions:{}", if report.compactions.is_empty() { " none" } else { "" }));
     lines.extend(report.compactions.iter().map(|past| {
-        let age = terminal::rough_duration(
-            (UNIX_EPOCH + Duration::from_millis(past.time)).elapsed().unwrap_or_default().as_secs(),
-        );
+        let age = terminal::age(past.time);
         format!(
             "  entry {}, {age} ago, at {} tokens: the entries before {} ({})",
             past.seq, past.tokens_before, past.before, past.author

@@ -7,7 +7,11 @@ use agentd_protocol::{method::Diff, paths::Paths};
 use anyhow::Result;
 use clap::Args;
 
-use crate::{connection::Connection, terminal};
+use crate::{
+    connection::Connection,
+    terminal,
+    view::{self, Line, Look},
+};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -37,6 +41,14 @@ pub fn run(paths: &Paths, arguments: Arguments) -> Result<()> {
         None => terminal::note(&format!("`{}` has no such changes on record", changes.conversation)),
     }
     let diff: String = changes.files.into_iter().map(|file| file.diff).collect();
-    // A pipe gets it exactly, so that `git apply` can read it.
-    Ok(terminal::print(&if io::stdout().is_terminal() { terminal::harmless(&diff) } else { diff })?)
+    if !io::stdout().is_terminal() {
+        // Exactly, so that `git apply` can read it.
+        return Ok(terminal::print(&diff)?);
+    }
+    let mut coloured = String::new();
+    for line in diff.lines() {
+        Line::new(if view::is_capable() { view::diff_look(line) } else { Look::PLAIN }, line).write_to(&mut coloured);
+        coloured.push('\n');
+    }
+    Ok(terminal::print(&coloured)?)
 }

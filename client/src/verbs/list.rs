@@ -1,37 +1,53 @@
-use std::time::{Duration, UNIX_EPOCH};
+use std::borrow::Cow;
 
 use agentd_protocol::{method::List, paths::Paths};
 use anyhow::Result;
 use clap::Args;
+use serde::Deserialize;
 
 use crate::{connection::Connection, terminal};
 
 #[derive(Args)]
 pub struct Arguments {
+    /// Print only the newest N
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
     /// Print a JSON array
     #[arg(long)]
     json: bool,
 }
 
+/// What the table needs of a `ConversationInfo`. It is borrowed, since there may be thousands.
+#[derive(Deserialize)]
+struct Row<'a> {
+    name: &'a str,
+    status: &'a str,
+    reason: Option<String>,
+    updated: u64,
+    #[serde(borrow)]
+    workspace: Option<Text<'a>>,
+    #[serde(borrow)]
+    title: Text<'a>,
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
-    let conversations = Connection::open(paths)?.call(&List {})?;
+    let json = Connection::open(paths)?.call_raw(&List { limit: arguments.limit })?;
     if arguments.json {
-        return terminal::print_json(&conversations);
+        return Ok([json.get(), "\n"].into_iter().try_for_each(terminal::print)?);
     }
+    let conversations: Vec<Row<'_>> = serde_json::from_str(json.get())?;
     if conversations.is_empty() {
         terminal::note("there are no conversations yet: `agentctl send` starts one");
         return Ok(());
     }
-    let rows = conversations.into_iter().map(|info| {
-        let age = (UNIX_EPOCH + Duration::from_millis(info.updated)).elapsed().unwrap_or_default();
-        let folder = info
-            .workspace
-            .as_deref()
-            .and_then(|path| path.file_name())
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        [info.name, info.status, terminal::rough_duration(age.as_secs()), folder, info.title]
+    let rows = conversations.iter().map(|row| {
+        let folder = row.workspace.as_ref().and_then(|path| path.0.rsplit('/').next()).unwrap_or_default();
+        let title = &*row.title.0;
+        let title = row.reason.as_ref().map_or(Cow::Borrowed(title), |reason| format!("[{reason}] {title}").into());
+        [row.name.into(), row.status.into(), terminal::age(row.updated).into(), folder.into(), title]
     });
     Ok(terminal::print_table(["NAME", "STATUS", "IDLE", "FOLDER", "TITLE"], rows)?)
 }

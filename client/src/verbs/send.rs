@@ -19,9 +19,12 @@ use crate::{connection, setup, terminal};
 /// Half of a message, which leaves room for JSON's escapes.
 const MAX_INPUT_BYTES: usize = agentd_protocol::MAX_MESSAGE_BYTES / 2;
 
+/// Beside a prompt, more than this is a file. The daemon, which knows the window, includes it if it fits.
+const MAX_JOINED_BYTES: usize = 32 << 10;
+
 #[derive(Args)]
 pub struct Arguments {
-    /// The message. Piped input is added after it
+    /// The message. Piped input is added after it or, if large or not text, given as a file
     prompt: Vec<String>,
     /// Send to this conversation, which is created if absent
     #[arg(short, long, value_name = "NAME")]
@@ -39,8 +42,8 @@ pub struct Arguments {
     turn: TurnOptions,
 }
 
-pub fn run(paths: &Paths, arguments: Arguments) -> Result<ExitCode> {
-    let text = message(&arguments).and_then(|text| lead_into_login(paths, &arguments).map(|()| Some(text)));
+pub fn run(paths: &Paths, mut arguments: Arguments) -> Result<ExitCode> {
+    let text = message(&mut arguments).and_then(|text| lead_into_login(paths, &arguments).map(|()| Some(text)));
     let target = match arguments.conversation {
         Some(name) => Target::Named(name),
         None if arguments.latest => Target::Latest,
@@ -63,8 +66,8 @@ fn lead_into_login(paths: &Paths, arguments: &Arguments) -> Result<()> {
     if has_own_model { Ok(()) } else { setup::ensure_login(paths, model) }
 }
 
-fn message(arguments: &Arguments) -> Result<String> {
-    let input = if arguments.no_stdin || io::stdin().is_terminal() { String::new() } else { read_stdin()? };
+fn message(arguments: &mut Arguments) -> Result<String> {
+    let input = if arguments.no_stdin || io::stdin().is_terminal() { String::new() } else { read_stdin(arguments)? };
     let parts: Vec<_> =
         [arguments.prompt.join(" "), input].into_iter().filter(|part| !part.trim().is_empty()).collect();
     if parts.is_empty() {
@@ -73,20 +76,22 @@ fn message(arguments: &Arguments) -> Result<String> {
     Ok(parts.join("\n\n"))
 }
 
-fn read_stdin() -> Result<String> {
+fn read_stdin(arguments: &mut Arguments) -> Result<String> {
     let stdin = io::stdin();
     if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec { tv_sec: 1, tv_nsec: 0 })) == Ok(0) {
         terminal::note("waiting for stdin to close; pass -n to send without it");
     }
-    let mut bytes = Vec::new();
-    stdin.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
+    let has_prompt = arguments.prompt.iter().any(|word| !word.trim().is_empty());
+    let (limit, mut bytes) = (if has_prompt { MAX_JOINED_BYTES } else { MAX_INPUT_BYTES }, Vec::new());
+    (&stdin).take(limit as u64 + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     let problem = match () {
-        () if bytes.len() > MAX_INPUT_BYTES => format!("larger than {} MiB", MAX_INPUT_BYTES >> 20),
+        () if bytes.len() > limit => format!("larger than {} MiB", MAX_INPUT_BYTES >> 20),
         () if text.contains('\0') => "not text".into(),
         () => return Ok(text.into_owned()),
     };
-    bail!(RpcError::invalid(format!(
-        "stdin is {problem}: put it in a file in the workspace, and name that in the prompt"
-    )))
+    if !has_prompt {
+        bail!(RpcError::invalid(format!("stdin is {problem}: add a prompt, and it is given as a file")));
+    }
+    arguments.turn.equipment.add_piped(bytes.chain(stdin)).map(|()| String::new())
 }

@@ -8,7 +8,7 @@ use agentd_protocol::{
 use anyhow::Result;
 use clap::Args;
 
-use crate::{connection::Connection, render, terminal};
+use crate::{connection::Connection, render, setup, terminal};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Print only the connections that commands asked for
     #[arg(long)]
     network: bool,
+    /// Print each request to the model: its items, their sizes, and the repairs
+    #[arg(long, conflicts_with_all = ["context", "network"])]
+    requests: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -26,6 +29,9 @@ pub struct Arguments {
 
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
     let mut daemon = Connection::open(paths)?;
+    if arguments.requests {
+        return setup::show_requests(&mut daemon, &arguments.name, arguments.json);
+    }
     if arguments.context {
         for message in daemon.call(&Messages { conversation: arguments.name.clone() })? {
             match arguments.json {
@@ -67,6 +73,7 @@ pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
 fn describe(entry: &Entry) -> Option<String> {
     let (speaker, lines): (_, Vec<_>) = match &entry.body {
         Body::TurnStarted(spec) => ("you", vec![spec.text.clone().unwrap_or_else(|| "[resumed]".into())]),
+        Body::Steered { text, .. } => ("you", vec![text.clone()]),
         Body::Reply(reply) => {
             let cut = reply.cut.map(|_| "[cut short]".to_owned());
             ("model", [reply.text()].into_iter().chain(reply.calls().map(|call| call.describe())).chain(cut).collect())

@@ -62,6 +62,15 @@ impl Grants {
         })
     }
 
+    /// Moves a conversation's grants to its new name.
+    pub fn rename(&self, old: &str, new: &str) -> Result<()> {
+        let [old, new] = [old, new].map(|name| Scope::Conversation(name.to_owned()));
+        self.change(|grants| {
+            grants.retain(|grant| grant.scope != new);
+            grants.iter_mut().filter(|grant| grant.scope == old).for_each(|grant| grant.scope = new.clone());
+        })
+    }
+
     fn change(&self, change: impl FnOnce(&mut Vec<Grant>)) -> Result<()> {
         let mut grants = self.grants.lock();
         let mut changed = grants.clone();

@@ -1,4 +1,4 @@
-//! Asking the user: one mechanism for hosts, git writes and commands outside the sandbox.
+//! Asking the user: one mechanism for hosts, git writes, and commands and tools outside the sandbox.
 //!
 //! Questions and answers are entries, so every client sees them and any may answer.
 
@@ -142,7 +142,7 @@ impl Approvals {
 
     /// Connections to one host that start together share one question.
     fn question(&self, state: &mut State, subject: &Subject) -> Option<Question> {
-        let is_shared = !matches!(subject, Subject::OutsideSandbox { .. });
+        let is_shared = matches!(subject, Subject::Host { .. } | Subject::Git);
         if let Some(open) = state.pending.iter().find(|open| is_shared && open.subject == *subject) {
             return Some(open.clone());
         }
@@ -227,6 +227,7 @@ fn denial(subject: Subject) -> Denial {
         Subject::Host { host } => format!("--allow-host {host}"),
         Subject::Git => "--git write".into(),
         Subject::OutsideSandbox { .. } => "--sandbox off".into(),
+        Subject::Tool { server, .. } => format!("trust = true under [mcp.{server}]"),
     };
     Denial { subject, allow_with }
 }

@@ -13,7 +13,7 @@ use super::{
     Error, ErrorKind, Grant, Login,
     login::{self, Token},
 };
-use crate::{files, http::Route};
+use crate::{clock, files, http::Route};
 
 /// Keeps hourly tokens fresh overnight, and then lets an idle daemon rest.
 const MAX_UNUSED_RENEWALS: u32 = 24;
@@ -129,7 +129,7 @@ impl Account {
         let renew_at =
             state.login.as_ref().filter(|login| login.ended.is_none()).and_then(|login| login.token.as_ref()?.renew_at);
         let Some(renew_at) = renew_at.filter(|_| state.unused_renewals < MAX_UNUSED_RENEWALS) else { return };
-        let wait = renew_at.max(state.retry_at).saturating_sub(login::now());
+        let wait = renew_at.max(state.retry_at).saturating_sub(clock::now());
         if wait == 0 {
             drop(self.renewal(state, route));
         } else if state.timer.is_none() {

@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::{
     Attempt, Login,
     exchange::{self, Exchange},
-    jwt, login,
+    jwt,
     oauth::{self, Authorization, Session},
 };
 use crate::{
+    clock,
     config::{Flow, HttpUrl},
     files,
 };
@@ -63,7 +64,7 @@ fn check_id_token(answer: &Value, keys: &Value, issuer: &HttpUrl, client_id: &st
     ensure!(oauth::is_issuer(issuer, &claims["iss"]), "it is from another issuer");
     ensure!(audience.iter().any(|client| client == client_id), "it is for another client");
     ensure!(claims["nonce"] == nonce, "it is from another sign-in");
-    let is_current = claims["exp"].as_u64().is_some_and(|expiry| expiry > login::now() / 1000 - CLOCK_TOLERANCE_SECS);
+    let is_current = claims["exp"].as_u64().is_some_and(|expiry| expiry > clock::now() / 1000 - CLOCK_TOLERANCE_SECS);
     ensure!(is_current, "it has expired, so check this machine's clock");
     Ok(())
 }

@@ -1,15 +1,13 @@
 //! What a login's file holds. None of it is `Debug`, so none of it can slip into a log.
 
-use std::{
-    path::PathBuf,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{path::PathBuf, time::Duration};
 
 use agentd_protocol::{method::Env, rpc::RpcError};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, ErrorKind, command, gigachat, key, oauth, yandex};
 use crate::{
+    clock::now,
     config::{AuthKind, Provider},
     http::{Network, Route},
 };
@@ -183,16 +181,8 @@ impl Token {
     }
 }
 
-pub(super) fn now() -> u64 {
-    unix_millis(SystemTime::now())
-}
-
 pub(super) fn after(duration: Duration) -> u64 {
     now().saturating_add(millis(duration))
-}
-
-pub(super) fn unix_millis(time: SystemTime) -> u64 {
-    millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
 fn millis(duration: Duration) -> u64 {

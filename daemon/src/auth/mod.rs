@@ -21,7 +21,7 @@ use agentd_protocol::{
 };
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use tokio::sync::RwLock;
+use tokio::sync::{Notify, RwLock};
 
 pub use self::{
     access::Access,
@@ -42,6 +42,8 @@ pub struct Logins {
     accounts: Mutex<HashMap<String, Arc<Account>>>,
     /// Each refresh holds it for reading.
     refreshes: Arc<RwLock<()>>,
+    /// Wakes those who wait for a new login.
+    pub changed: Notify,
 }
 
 impl Logins {
@@ -51,6 +53,7 @@ impl Logins {
             clients: Arc::default(),
             accounts: Mutex::default(),
             refreshes: Arc::default(),
+            changed: Notify::new(),
         }
     }
 
@@ -83,7 +86,7 @@ impl Logins {
     pub async fn store(&self, provider: &Provider, tried: &Access) -> Result<()> {
         let Credential::Account(tried) = &tried.credential else { return Ok(()) };
         let login = tried.hand_over().await;
-        self.account(provider)?.replace(login).await.map(drop)
+        self.account(provider)?.replace(login).await.map(|_| self.changed.notify_waiters())
     }
 
     pub async fn log_out(&self, provider: &Provider, env: &Env) -> Result<LoggedOut> {

@@ -43,3 +43,9 @@ impl TryFrom<f64> for Size {
         }
     }
 }
+
+impl From<u64> for Size {
+    fn from(tokens: u64) -> Self {
+        Self(tokens.max(2) as f64)
+    }
+}

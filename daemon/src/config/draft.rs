@@ -11,11 +11,12 @@ pub struct Draft {
     paths: Paths,
     /// Laid over the file as it is at each moment, since a login can take minutes.
     changes: Vec<(Vec<String>, Value)>,
+    removed_servers: Vec<String>,
 }
 
 impl Draft {
     pub fn new(paths: &Paths) -> Self {
-        Self { paths: paths.clone(), changes: Vec::new() }
+        Self { paths: paths.clone(), changes: Vec::new(), removed_servers: Vec::new() }
     }
 
     pub fn set_default_model(&mut self, model: &str) {
@@ -32,12 +33,21 @@ impl Draft {
         self.set(provider, key, Value::from_iter(words));
     }
 
+    pub fn set_for_server(&mut self, server: &str, key: &str, value: Value) {
+        self.changes.push((["mcp", server, key].map(String::from).into(), value));
+    }
+
+    /// Takes an `[mcp.NAME]` table out, before the other changes are made.
+    pub fn remove_server(&mut self, server: &str) {
+        self.removed_servers.push(server.into());
+    }
+
     pub fn config(&self) -> Result<Config, RpcError> {
         Config::from_text(&self.text()?, &self.paths)
     }
 
     pub fn save(&self) -> Result<()> {
-        if self.changes.is_empty() {
+        if self.changes.is_empty() && self.removed_servers.is_empty() {
             return Ok(());
         }
         let text = self.text()?;
@@ -52,6 +62,9 @@ impl Draft {
         let text = super::read(&self.paths)?;
         // Whoever loads the text next reports the mistake.
         let Ok(mut document) = text.parse::<DocumentMut>() else { return Ok(text) };
+        if let Some(servers) = document.as_table_mut().get_mut("mcp").and_then(Item::as_table_like_mut) {
+            self.removed_servers.iter().for_each(|server| drop(servers.remove(server)));
+        }
         for (path, value) in &self.changes {
             set(document.as_item_mut(), path, value.clone());
         }

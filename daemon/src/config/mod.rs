@@ -3,7 +3,10 @@
 mod auth;
 mod compaction;
 mod draft;
+pub mod gateway;
+pub mod mcp;
 mod provider;
+mod quirks;
 pub mod sandbox;
 
 use std::{
@@ -12,9 +15,11 @@ use std::{
     num::NonZeroU32,
     ops::Range,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use agentd_protocol::{paths::Paths, rpc::RpcError};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -23,6 +28,7 @@ pub use self::{
     compaction::Compaction,
     draft::Draft,
     provider::{Api, HttpUrl, Provider, Strategy, presets, public_url},
+    quirks::{Quirks, TextCalls, ToolSupport, matches},
 };
 use self::{
     provider::ProviderTable,
@@ -38,6 +44,8 @@ pub struct Config {
     pub max_steps: u32,
     pub providers: BTreeMap<String, Provider>,
     pub compaction: Compaction,
+    pub gateway: gateway::Gateway,
+    pub mcp: mcp::Mcp,
     sandbox: Sandbox,
     projects: BTreeMap<PathBuf, Project>,
     user_home: Option<PathBuf>,
@@ -53,13 +61,34 @@ struct ConfigFile {
     #[serde(default)]
     compaction: Compaction,
     #[serde(default)]
+    gateway: gateway::Gateway,
+    #[serde(default)]
+    mcp: mcp::Mcp,
+    #[serde(default)]
     sandbox: Sandbox,
     #[serde(default)]
     projects: BTreeMap<PathBuf, Project>,
 }
 
+/// The config as it was last read, since parsing it takes longer than the rest of a request.
+#[derive(Default)]
+pub struct Cache(Mutex<Option<(String, Arc<Config>)>>);
+
 /// A mistake in the file: where, under which key, and what.
 struct Mistake(Option<Range<usize>>, String, String);
+
+impl Cache {
+    pub fn load(&self, paths: &Paths) -> Result<Arc<Config>, RpcError> {
+        let text = read(paths)?;
+        match &mut *self.0.lock() {
+            Some((known, config)) if *known == text => Ok(config.clone()),
+            stale => {
+                let config = Config::from_text(&text, paths)?.into();
+                Ok(stale.insert((text, config)).1.clone())
+            }
+        }
+    }
+}
 
 impl Config {
     pub fn load(paths: &Paths) -> Result<Self, RpcError> {
@@ -106,6 +135,8 @@ impl Config {
             max_steps: file.max_steps.map_or(DEFAULT_MAX_STEPS, NonZeroU32::get),
             providers,
             compaction: file.compaction,
+            gateway: file.gateway,
+            mcp: file.mcp,
             sandbox: file.sandbox,
             projects: file.projects,
             user_home: paths.user_home.clone(),

@@ -16,7 +16,11 @@ use reqwest::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Auth, AuthKind, resolve_path};
+use super::{
+    Auth, AuthKind, Quirks,
+    quirks::{self, QuirkTable},
+    resolve_path,
+};
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFAULT_MAX_RETRIES: u32 = 4;
@@ -50,7 +54,8 @@ pub struct Provider {
     /// How long the daemon's own Ollama runs on after a request.
     pub keep_alive: Duration,
     context_window: Option<Window>,
-    models: BTreeMap<String, ModelTable>,
+    /// By the pattern of their names. A later one wins: the preset's, then the user's, each from wide to narrow.
+    models: Vec<(String, ModelTable)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -58,6 +63,7 @@ pub struct Provider {
 pub enum Api {
     Responses,
     Chat,
+    Messages,
     Gigachat,
     Ollama,
 }
@@ -98,13 +104,16 @@ pub(super) struct ProviderTable {
     options: Map<String, Value>,
     keep_alive_secs: Option<u64>,
     #[serde(default)]
+    quirks: QuirkTable,
+    #[serde(default)]
     models: BTreeMap<String, ModelTable>,
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct ModelTable {
     context_window: Option<Window>,
+    quirks: QuirkTable,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -143,7 +152,10 @@ impl ProviderTable {
             return Err(format!("`preset` is `{unknown}`, but the presets are {known}"));
         }
         let mut models = preset.map(|preset| preset.models.clone()).unwrap_or_default();
-        models.extend(self.models);
+        let mut own = Vec::from_iter(self.models);
+        own.sort_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()));
+        models.push(("*".into(), ModelTable { context_window: None, quirks: self.quirks }));
+        models.extend(own);
         let mut headers = preset.map(|preset| preset.headers.clone()).unwrap_or_default();
         for (header, value) in self.headers {
             let parsed = HeaderName::try_from(&header).ok().zip(HeaderValue::try_from(value).ok());
@@ -158,7 +170,7 @@ impl ProviderTable {
             api: self
                 .api
                 .or(preset.map(|preset| preset.api))
-                .ok_or("`api` is missing: add api = \"chat\" or \"responses\"")?,
+                .ok_or("`api` is missing: add api = \"chat\", \"responses\" or \"messages\"")?,
             base_url: (self.base_url.map(|url| url.0))
                 .or(preset.map(|preset| preset.base_url.clone()))
                 .ok_or("`base_url` is missing: add the address that ends in /v1")?,
@@ -194,12 +206,21 @@ impl ProviderTable {
 
 impl Provider {
     pub fn context_window(&self, model: &str) -> Option<u64> {
-        let window = self.models.get(model).and_then(|model| model.context_window).or(self.context_window);
+        let window = self.tables_of(model).rev().find_map(|table| table.context_window).or(self.context_window);
         window.map(|window| window.0)
     }
 
     pub fn set_context_window(&mut self, model: &str, tokens: u64) {
-        self.models.insert(model.to_owned(), ModelTable { context_window: Some(Window(tokens)) });
+        self.models
+            .push((model.to_owned(), ModelTable { context_window: Some(Window(tokens)), ..ModelTable::default() }));
+    }
+
+    pub fn quirks(&self, model: &str) -> Quirks {
+        Quirks::from_tables(self.tables_of(model).map(|table| &table.quirks))
+    }
+
+    fn tables_of<'a>(&'a self, model: &'a str) -> impl DoubleEndedIterator<Item = &'a ModelTable> {
+        self.models.iter().filter(|(pattern, _)| quirks::matches(pattern, model)).map(|(_, table)| table)
     }
 
     pub fn auth_kind(&self) -> Option<AuthKind> {

@@ -8,6 +8,7 @@ use agentd_protocol::{
     rpc::RpcError,
 };
 use anyhow::{Context as _, Result, bail};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -17,8 +18,8 @@ use super::{
     tokens::{self, Meter},
 };
 use crate::{
-    config::{Config, Strategy},
-    provider::{Failure, Item, Kind, Message, Model, Models, Prompt},
+    config::{self, Config, Strategy},
+    provider::{Failure, Item, Kind, Message, Model, Models, Prompt, Tools},
     snapshot::Tracker,
     tools::OutputLimits,
 };
@@ -47,9 +48,12 @@ pub struct Compactor {
 #[derive(Clone)]
 pub struct Settings {
     pub config: Arc<Config>,
+    pub compaction: config::Compaction,
     pub models: Arc<Models>,
     pub windows: Arc<Windows>,
     pub env: Arc<Env>,
+    /// Whether a summary is being written.
+    pub is_busy: watch::Sender<bool>,
 }
 
 struct Pending {
@@ -57,6 +61,21 @@ struct Pending {
     covered: Seq,
     /// With the files that the running turn has changed.
     task: AbortOnDropHandle<(Summary, Vec<String>)>,
+}
+
+struct Busy(watch::Sender<bool>);
+
+impl Busy {
+    fn begin(is_busy: watch::Sender<bool>) -> Self {
+        is_busy.send_replace(true);
+        Self(is_busy)
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.send_replace(false);
+    }
 }
 
 impl Compactor {
@@ -94,7 +113,7 @@ impl Compactor {
                 return Ok(Prompt { compact_at: self.compacts_inline().then_some(bounds.threshold), ..prompt });
             }
             let counter = self.meter.counter().await?;
-            let fixed = counter.fixed(&prompt.instructions);
+            let fixed = counter.fixed(&prompt.tools, &prompt.instructions);
             if waits == MAX_WAITS || fixed > bounds.limit * 9 / 10 {
                 let message = format!(
                     "the conversation cannot be made to fit: a request may have {} tokens, and the instructions, pins and \
@@ -199,23 +218,20 @@ impl Compactor {
     /// What to send in place of the project's instructions, if those would take over half of the window.
     pub(super) async fn fit_instructions(
         &mut self,
+        tools: &Tools,
         others: &Item,
         project: &str,
         outline: impl FnOnce() -> String,
     ) -> Result<Option<String>> {
         let half = self.bounds().usable / 2;
         // No prose has fewer than three bytes for two tokens, and this spares most turns the tokenizer.
-        if project.is_empty() || (tokens::fixed_bound(others) + project.len() as u64) * 2 / 3 <= half {
+        if project.is_empty() || (tokens::fixed_bound(tools, others) + project.len() as u64) * 2 / 3 <= half {
             return Ok(None);
         }
         // Unscaled, so that the choice is the same after a restart.
         let counter = Meter::new().counter().await?;
-        let room = half.saturating_sub(counter.fixed(others)).max(half / 8);
+        let room = half.saturating_sub(counter.fixed(tools, others)).max(half / 8);
         Ok((counter.text(project) > room).then(|| counter.shorten(&outline(), room)))
-    }
-
-    pub(super) fn model(&self) -> &Model {
-        &self.model
     }
 
     pub fn is_summarising(&self) -> bool {
@@ -233,7 +249,11 @@ impl Compactor {
         let covered = steps.filter(|item| plan::starts_step(item)).map(|item| item.seq).max().unwrap_or(0);
         let (model, settings, tracker) = (self.model.clone(), self.settings.clone(), self.tracker.clone());
         let request = summary::Request { model, settings, prompt, prompt_tokens, capacity, focus, budgets, counter };
-        let task = tokio::spawn(async move { (request.run().await, changed_files(tracker).await) });
+        let busy = Busy::begin(self.settings.is_busy.clone());
+        let task = tokio::spawn(async move {
+            let _busy = busy;
+            (request.run().await, changed_files(tracker).await)
+        });
         self.pending = Some(Pending { covered, task: AbortOnDropHandle::new(task) });
     }
 
@@ -287,7 +307,7 @@ impl Compactor {
 
     fn bounds(&self) -> Bounds {
         let window = self.settings.windows.get(&self.model).min(self.refused_size.unwrap_or(u64::MAX));
-        Bounds::new(window, &self.settings.config.compaction)
+        Bounds::new(window, &self.settings.compaction)
     }
 }
 

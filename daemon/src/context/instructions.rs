@@ -1,20 +1,18 @@
 //! The instructions: our own prompt, a description of the container, and the AGENTS.md files.
 
 use std::{
-    collections::BTreeMap,
     fs,
     io::{self, ErrorKind},
     path::Path,
     sync::{Arc, LazyLock},
 };
 
-use agentd_protocol::entry::{Body, SandboxMode, Section, Seq};
-use agentd_protocol::method::Pin;
+use agentd_protocol::entry::{Body, SandboxMode, Section, Shape};
 use anyhow::Result;
 
 use super::{Compactor, Context};
 use crate::{
-    provider::{Item, Message},
+    provider::{Item, Message, without_tags},
     sandbox::{Hidden, Policy},
     text,
 };
@@ -26,55 +24,112 @@ const WITHOUT_TOOLS: &str = "You are a helpful assistant. You cannot run command
 
 const MAX_PROJECT_BYTES: usize = 32 << 10;
 
+/// A filter that refuses shorter rules than these does not do so for their length.
+const MIN_OUTLINED_CHARS: usize = 2000;
+
 /// Logs each section that differs from the one in force, with any notice about it.
-pub async fn update_instructions(context: &mut Context, compactor: &mut Compactor, policy: &Policy) -> Result<()> {
-    let is_in_force =
-        |context: &Context, section, text: &str| context.sections.get(&section).map_or("", |(_, text)| text) == text;
-    let (general, environment) = match compactor.model().has_tools() {
-        true => (include_str!("prompt.md").trim_end(), describe(policy)),
-        false => (WITHOUT_TOOLS, String::new()),
-    };
-    for (section, text) in [(Section::General, general.to_owned()), (Section::Environment, environment)] {
-        if !is_in_force(context, section, &text) {
-            context.append(Body::Instructions { section, text, outline: false })?;
+pub async fn update_instructions(
+    context: &mut Context,
+    compactor: &mut Compactor,
+    policy: &Policy,
+    shape: Shape,
+) -> Result<()> {
+    let (general, environment) = match context.tools.is_empty() {
+        true => (WITHOUT_TOOLS, String::new()),
+        false if shape >= Shape::Plain => {
+            (include_str!("plain.md"), format!("The workspace is {}.", policy.working_folder().display()))
         }
-    }
+        false => (include_str!("prompt.md"), describe(policy)),
+    };
+    context.set_section(Section::General, general.trim_end().to_owned())?;
+    context.set_section(Section::Environment, environment)?;
 
     let (mut warnings, mut notices) = (Vec::new(), Vec::new());
     let files = read_files(policy, &mut warnings);
     let whole = join(files.clone(), &mut notices);
-    let mut others = context.sections.clone();
-    others.remove(&Section::Project);
-    let outline = compactor.fit_instructions(&render(&others, &context.pins), &whole, || outline(&files)).await?;
-    if outline.is_some() {
-        notices = vec![
-            "AGENTS.md would take over half of this model's window, so the model gets its outline and path".into(),
-        ];
+    let others = context.render(|section| section != Section::Project);
+    let mut outlined = compactor.fit_instructions(&context.tools, &others, &whole, || outline(&files)).await?;
+    let mut cause = "AGENTS.md would take over half of this model's window";
+    if outlined.is_none() && shape == Shape::Outline && whole.len() > MIN_OUTLINED_CHARS {
+        outlined = Some(text::shorten(&outline(&files), MIN_OUTLINED_CHARS));
+        cause = "the provider's filter refused the request with all of AGENTS.md";
     }
-    let (is_outline, text) = (outline.is_some(), outline.unwrap_or_else(|| whole.clone()));
-    if !is_in_force(context, Section::Project, &text) {
+    if outlined.is_some() {
+        notices = vec![format!("{cause}, so the model gets its outline and path")];
+    }
+    let (is_outline, text) = (outlined.is_some(), outlined.unwrap_or_else(|| whole.clone()));
+    if context.section(Section::Project) != text {
         let body = Body::Instructions { section: Section::Project, text, outline: is_outline };
         context.log.append_with_output(context.turn, body, is_outline.then(|| whole.into()))?;
         context.catch_up()?;
         warnings.append(&mut notices);
     }
+    context.reshape(shape)?;
     warnings.into_iter().try_for_each(|text| context.append(Body::Notice { text }).map(drop))
 }
 
-pub(super) fn render(sections: &BTreeMap<Section, (Seq, String)>, pins: &[Pin]) -> Arc<Item> {
-    let texts = sections.values().map(|(_, text)| text.as_str()).filter(|text| !text.is_empty());
-    let texts: Vec<_> = texts.collect();
-    let mut instructions = texts.join("\n\n");
-    if !pins.is_empty() {
-        instructions.push_str("\n\nRules that the user has pinned:");
-        pins.iter().for_each(|pin| instructions.extend(["\n- ", &pin.text]));
+impl Context {
+    pub fn section(&self, section: Section) -> &str {
+        self.sections.get(&section).map_or("", |(_, text)| text)
     }
-    Item::new(0, Message::Instructions(instructions))
-}
 
-pub(super) fn render_change(section: Section, text: &str) -> String {
-    let text = if text.is_empty() { "There are none now." } else { text };
-    format!("The {section} instructions have changed. These replace the earlier ones:\n\n{text}")
+    /// Logs the text, unless it is in force already. No compaction changes it.
+    pub fn set_section(&mut self, section: Section, text: String) -> Result<()> {
+        if self.section(section) != text {
+            self.append(Body::Instructions { section, text, outline: false })?;
+        }
+        Ok(())
+    }
+
+    /// Logs the shape, unless it is in force already.
+    pub fn reshape(&mut self, shape: Shape) -> Result<()> {
+        let logged = self.reshaped.as_ref().map_or(Shape::AsWritten, |(_, shape, _)| *shape);
+        if logged != shape || self.shape() != shape {
+            self.append(Body::Reshaped { shape, model: self.model.clone() })?;
+        }
+        Ok(())
+    }
+
+    /// What another model's filter needed does not count.
+    pub fn shape(&self) -> Shape {
+        self.reshaped
+            .as_ref()
+            .filter(|(.., model)| *model == self.model)
+            .map_or(Shape::AsWritten, |(_, shape, _)| *shape)
+    }
+
+    /// The next shape that would make a difference to the request. Only a turn with our own tools
+    /// has a prompt to shorten, and a way to read what an outline names.
+    pub fn plainer_shape(&self) -> Option<Shape> {
+        let (shape, has_tools) = (self.shape(), !self.section(Section::Environment).is_empty());
+        let has_tags = || self.sections.values().any(|(_, text)| without_tags(text) != *text);
+        if shape < Shape::Plain && (has_tools || (shape == Shape::AsWritten && has_tags())) {
+            return Some(Shape::Plain);
+        }
+        let is_long = self.section(Section::Project).len() > MIN_OUTLINED_CHARS;
+        (shape < Shape::Outline && has_tools && is_long).then_some(Shape::Outline)
+    }
+
+    /// These sections and the pins, as one block. A pin is the user's own words in any shape.
+    pub(super) fn render(&self, includes: impl Fn(Section) -> bool) -> Arc<Item> {
+        let texts = self.sections.iter().filter(|(section, (_, text))| includes(**section) && !text.is_empty());
+        let mut instructions = self.shaped(&texts.map(|(_, (_, text))| text.as_str()).collect::<Vec<_>>().join("\n\n"));
+        if !self.pins.is_empty() {
+            instructions.push_str("\n\nRules that the user has pinned:");
+            self.pins.iter().for_each(|pin| instructions.extend(["\n- ", &pin.text]));
+        }
+        Item::new(0, Message::Instructions(instructions))
+    }
+
+    pub(super) fn render_change(&self, section: Section, text: &str) -> String {
+        let text = self.shaped(if text.is_empty() { "There are none now." } else { text });
+        format!("The {section} instructions have changed. These replace the earlier ones:\n\n{text}")
+    }
+
+    fn shaped(&self, text: &str) -> String {
+        let is_untagged = self.reshaped.as_ref().is_some_and(|(_, shape, _)| *shape >= Shape::Untagged);
+        if is_untagged { without_tags(text) } else { text.to_owned() }
+    }
 }
 
 fn describe(policy: &Policy) -> String {

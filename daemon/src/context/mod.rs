@@ -4,6 +4,8 @@
 //! has been followed live or is read again after a restart.
 
 mod compactor;
+mod given;
+mod history;
 mod instructions;
 mod plan;
 mod record;
@@ -15,19 +17,21 @@ mod windows;
 use std::{collections::BTreeMap, sync::Arc};
 
 use agentd_protocol::entry::{
-    Body, Call, Compaction, Cut, Entry, Reply, Section, Seq, Status, ToolResult, TurnNumber, Usage,
+    Body, Call, Compaction, Cut, Entry, Reply, Section, Seq, Shape, Status, ToolResult, TurnNumber, Usage,
 };
-use agentd_protocol::method::Pin;
+use agentd_protocol::{method::Pin, prompt::Options};
 use anyhow::Result;
 
 pub use self::{
     compactor::{Compactor, Settings},
+    given::count_tokens,
+    history::requests,
     instructions::update_instructions,
     report::Inspector,
     windows::Windows,
 };
 use crate::{
-    provider::{Item, Message, Prompt},
+    provider::{Item, Message, Prompt, Tools},
     store::Log,
     tools,
 };
@@ -42,13 +46,27 @@ const INLINE_ENTRIES: Seq = 8;
 
 pub struct Context {
     log: Arc<Log>,
+    cache_key: String,
+    /// What the running turn offers. It is logged before the first request.
+    pub tools: Tools,
+    /// The entry that last set the tools, and those tools.
+    offered: Option<(Seq, Tools)>,
+    /// What the running turn asks for. Nothing else here is not in the log.
+    pub options: Arc<Options>,
+    /// What the user has said during a turn, and the model has not been given yet.
+    steers: Vec<(Seq, String)>,
     /// The last entry read.
     seq: Seq,
     /// The last turn to start, and how it ended.
     turn: TurnNumber,
     ended: Option<(Seq, Status)>,
+    model: String,
+    /// The entry that last changed the instructions' shape, that shape, and the model that it is for.
+    reshaped: Option<(Seq, Shape, String)>,
     /// The instructions in force. Those that changed since `instructions` was made are notes among the items.
     sections: BTreeMap<Section, (Seq, String)>,
+    /// The entries of those notes.
+    announced: Vec<Seq>,
     pins: Vec<Pin>,
     instructions: Arc<Item>,
     /// The model's plan, a step a line, and the entry that set it.
@@ -75,16 +93,16 @@ struct Reported {
 
 impl Context {
     pub async fn open(log: Arc<Log>) -> Result<Self> {
-        if log.last_seq() <= INLINE_ENTRIES {
-            Self::load(log)
+        let last = log.last_seq();
+        if last <= INLINE_ENTRIES {
+            Self::load(log, last)
         } else {
-            tokio::task::spawn_blocking(move || Self::load(log)).await?
+            tokio::task::spawn_blocking(move || Self::load(log, last)).await?
         }
     }
 
     /// Reads the last compaction, what it kept and what came after, and nothing older.
-    fn load(log: Arc<Log>) -> Result<Self> {
-        let last = log.last_seq();
+    fn load(log: Arc<Log>, last: Seq) -> Result<Self> {
         let mut entries = Vec::new();
         let mut compaction: Option<Compaction> = None;
         let mut is_state_dropped = false;
@@ -110,11 +128,19 @@ impl Context {
 
         let sections = BTreeMap::new();
         let mut context = Self {
+            cache_key: log.id().to_string(),
+            model: log.header().model,
             log,
+            offered: None,
+            reshaped: None,
+            announced: Vec::new(),
+            tools: tools::DEFINITIONS.clone(),
+            options: Arc::default(),
+            steers: Vec::new(),
             seq: last,
             turn: 0,
             ended: None,
-            instructions: instructions::render(&sections, &[]),
+            instructions: Item::new(0, Message::Instructions(String::new())),
             pins: Vec::new(),
             plan: None,
             files: Vec::new(),
@@ -131,14 +157,23 @@ impl Context {
 
     /// Reads the entries that were appended since the last call.
     pub fn catch_up(&mut self) -> Result<()> {
-        for seq in self.seq + 1..=self.log.last_seq() {
-            let entry = self.log.entry(seq)?;
-            if entry.body == Body::StateDropped && self.native_issuer().is_some() {
-                *self = Self::load(self.log.clone())?;
-                break;
-            }
+        (self.seq + 1..=self.log.last_seq()).try_for_each(|seq| self.read(self.log.entry(seq)?))
+    }
+
+    fn read(&mut self, entry: Entry) -> Result<()> {
+        self.seq = entry.seq;
+        if entry.body == Body::StateDropped && self.native_issuer().is_some() {
+            *self = Self { options: self.options.clone(), ..Self::load(self.log.clone(), entry.seq)? };
+        } else {
             self.apply(entry);
-            self.seq = seq;
+        }
+        Ok(())
+    }
+
+    /// Logs the tools, if the running turn has changed them.
+    pub fn log_tools(&mut self) -> Result<()> {
+        if *self.tools != **self.offered.as_ref().map_or(&*tools::DEFINITIONS, |(_, tools)| tools) {
+            self.append(Body::Offered { tools: (*self.tools != **tools::DEFINITIONS).then(|| self.tools.to_vec()) })?;
         }
         Ok(())
     }
@@ -154,11 +189,24 @@ impl Context {
     pub fn prompt(&self) -> Prompt {
         Prompt {
             instructions: self.instructions.clone(),
-            tools: &tools::DEFINITIONS,
+            tools: self.tools.clone(),
+            options: self.options.clone(),
             items: self.record.iter().flat_map(|record| &record.items).chain(&self.items).cloned().collect(),
-            cache_key: self.log.id().to_string(),
+            cache_key: self.cache_key.clone(),
             compact_at: None,
         }
+    }
+
+    pub fn has_steers(&self) -> bool {
+        !self.steers.is_empty()
+    }
+
+    /// Gives the model what the user has said since its last step.
+    pub fn deliver_steers(&mut self) -> Result<()> {
+        for (queued, text) in self.steers.clone() {
+            self.append(Body::Steered { queued, text })?;
+        }
+        Ok(())
     }
 
     pub fn answer(&self) -> Option<&Reply> {
@@ -170,10 +218,6 @@ impl Context {
 
     pub fn open_calls(&self) -> &[Call] {
         &self.open_calls
-    }
-
-    pub fn has_call(&self, id: &str) -> bool {
-        self.items.iter().any(|item| matches!(&item.message, Message::Result { call_id, .. } if call_id == id))
     }
 
     pub fn pins(&self) -> &[Pin] {
@@ -190,16 +234,38 @@ impl Context {
             Body::TurnStarted(spec) => {
                 self.turn = turn;
                 self.open_calls.clear();
+                self.model = spec.model;
+                let has_message = spec.text.is_some();
                 self.start_turn(seq, spec.text);
+                if let Some(schema) = spec.terms.schema.filter(|_| has_message) {
+                    self.add_note(
+                        seq,
+                        &format!("Give your final answer as JSON alone, fitting this JSON Schema:\n{schema}"),
+                    );
+                }
             }
             Body::TurnFinished(outcome) if turn == self.turn => self.ended = Some((seq, outcome.status)),
             Body::TurnRecovered => self.drop_unfinished_answer(),
             Body::Instructions { section, text, outline } => {
-                let change = instructions::render_change(section, &text);
+                let change = self.render_change(section, &text);
                 self.sections.insert(section, (seq, text));
+                self.announced.push(seq);
                 // An outline is there to make room, which a note would not.
                 self.announce(seq, Some(change).filter(|_| !outline));
             }
+            Body::Reshaped { shape, model } => {
+                self.reshaped = Some((seq, shape, model));
+                self.announce(seq, None);
+            }
+            Body::Offered { tools } => {
+                self.tools = tools.map_or_else(|| tools::DEFINITIONS.clone(), Tools::new);
+                self.offered = Some((seq, self.tools.clone()));
+                self.reported = None;
+            }
+            Body::ImagesDropped => self.rewrite(|item| {
+                let note = || Message::Note(format!("{NOTE_START} The provider refused the image that stood here."));
+                matches!(item.message, Message::Image(_)).then(note)
+            }),
             Body::Pinned { text } => {
                 let change = format!("The user has pinned a rule, which holds from now on:\n{text}");
                 self.pins.push(Pin { seq, text });
@@ -209,6 +275,22 @@ impl Context {
                 self.pins.retain(|kept| kept.seq != pin);
                 self.items.retain(|item| item.seq != pin);
                 self.announce(seq, None);
+            }
+            Body::Attached { text, images } => {
+                if !text.is_empty() {
+                    self.add_note(seq, &text);
+                }
+                self.items.extend(images.into_iter().map(|image| Item::new(seq, Message::Image(image))));
+            }
+            Body::SteerQueued { text } => self.steers.push((seq, text)),
+            Body::Steered { queued, text } => {
+                self.steers.retain(|(seq, _)| *seq != queued);
+                self.answer = None;
+                self.items.push(Item::new(seq, Message::User(text)));
+            }
+            Body::Correction { text } => {
+                self.answer = None;
+                self.add_note(seq, &text);
             }
             Body::FilesChanged { paths, .. } => self.files.extend(paths),
             Body::Undone { paths, .. } => {
@@ -232,6 +314,7 @@ impl Context {
             | Body::TurnSuspended
             | Body::TurnFinished(_)
             | Body::Retry { .. }
+            | Body::Parked { .. }
             | Body::Notice { .. }
             | Body::ApprovalRequested { .. }
             | Body::ApprovalAnswered { .. }
@@ -275,9 +358,10 @@ impl Context {
         let answered =
             self.items.iter().rev().find(|item| matches!(item.message, Message::Reply(_))).map_or(0, |reply| reply.seq);
         let text = "[withheld: the provider's content filter refused it]".to_owned();
+        let rules: Vec<_> = self.pins.iter().map(|pin| pin.seq).chain(self.announced.clone()).collect();
         self.rewrite(|item| match &item.message {
-            _ if item.seq <= answered => None,
-            Message::User(_) => Some(Message::Note(text.clone())),
+            _ if item.seq <= answered || rules.contains(&item.seq) => None,
+            Message::User(_) | Message::Note(_) | Message::Image(_) => Some(Message::Note(text.clone())),
             Message::Result { call_id, .. } => Some(Message::Result { call_id: call_id.clone(), text: text.clone() }),
             _ => None,
         });
@@ -289,7 +373,9 @@ impl Context {
         let is_cached =
             self.record.is_some() || self.items.iter().any(|item| matches!(item.message, Message::Reply(_)));
         let Some(change) = change.filter(|_| is_cached) else {
-            self.instructions = instructions::render(&self.sections, &self.pins);
+            self.instructions = self.render(|_| true);
+            let announced = std::mem::take(&mut self.announced);
+            self.items.retain(|item| !announced.contains(&item.seq));
             self.reported = None;
             return;
         };

@@ -60,7 +60,7 @@ impl Bounds {
 
 impl Budgets {
     pub fn new(context: &Context, bounds: &Bounds, counter: &Counter) -> Self {
-        let fixed = counter.fixed(&context.instructions);
+        let fixed = counter.fixed(&context.tools, &context.instructions);
         let request = bounds.limit.saturating_sub(fixed) * 6 / 10;
         let stays = fixed + user_messages(context).next_back().map_or(0, |message| counter.item(message).min(request));
         let threshold = bounds.threshold.max((stays * 3 / 2).min(stays.midpoint(bounds.limit)));
@@ -80,6 +80,9 @@ pub fn compaction(
 ) -> Compaction {
     let before = context.items.get(cut).map_or(context.seq + 1, |first_kept| first_kept.seq);
     let rules = context.sections.values().map(|(seq, _)| *seq).chain(context.pins.iter().map(|pin| pin.seq));
+    let rules = rules.chain(context.steers.iter().map(|(seq, _)| *seq));
+    let rules =
+        rules.chain(context.offered.iter().map(|(seq, _)| *seq)).chain(context.reshaped.iter().map(|(seq, ..)| *seq));
     let mut kept: Vec<_> = rules.map(|seq| Kept { seq, chars: None }).collect();
     kept.extend(
         context.plan.iter().map(|(seq, plan)| Kept { seq: *seq, chars: counter.chars_within(plan, budgets.room / 12) }),

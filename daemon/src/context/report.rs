@@ -10,7 +10,7 @@ use agentd_protocol::{
 use anyhow::{Result, bail};
 
 use super::{
-    Context, Windows, instructions,
+    Context, Windows,
     plan::{Bounds, Budgets},
     tokens::{self, Meter},
 };
@@ -47,13 +47,16 @@ impl Inspector {
         let of_kind = |is_it: fn(&Message) -> bool| {
             context.items.iter().filter(|item| is_it(&item.message)).map(|item| counter.item(item)).sum()
         };
-        let own = counter.item(&instructions::render(&context.sections, &context.pins)).saturating_sub(project + pins);
+        let own = counter.item(&context.render(|_| true)).saturating_sub(project + pins);
         let parts = [
-            ("instructions", own + counter.tools()),
+            ("instructions", own + counter.item(context.tools.item())),
             ("AGENTS.md", project),
             ("pins", pins),
             ("summary", context.record.as_ref().map_or(0, |record| counter.items(&record.items))),
-            ("your messages", of_kind(|message| matches!(message, Message::User(_) | Message::Note(_)))),
+            (
+                "your messages",
+                of_kind(|message| matches!(message, Message::User(_) | Message::Note(_) | Message::Image(_))),
+            ),
             ("replies", of_kind(|message| matches!(message, Message::Reply(_)))),
             ("tool output", of_kind(|message| matches!(message, Message::Result { .. }))),
         ];
@@ -84,14 +87,12 @@ impl Inspector {
 
     /// AGENTS.md can give way to its outline, but a pin cannot, so pins may take only what it could.
     pub async fn check_pin(&self, text: &str) -> Result<()> {
-        let mut sections = self.context.sections.clone();
-        sections.remove(&Section::Project);
-        let (others, half) = (instructions::render(&sections, &self.context.pins), self.bounds.usable / 2);
-        if tokens::fixed_bound(&others) + text.len() as u64 <= half {
+        let (others, half) = (self.context.render(|section| section != Section::Project), self.bounds.usable / 2);
+        if tokens::fixed_bound(&self.context.tools, &others) + text.len() as u64 <= half {
             return Ok(());
         }
         let counter = Meter::new().counter().await?;
-        let (tokens, room) = (counter.text(text), half.saturating_sub(counter.fixed(&others)));
+        let (tokens, room) = (counter.text(text), half.saturating_sub(counter.fixed(&self.context.tools, &others)));
         if tokens > room {
             bail!(RpcError::invalid(format!(
                 "the pin takes {tokens} tokens, and {} has room for {room} more: shorten it, or remove another pin",
@@ -129,16 +130,18 @@ impl Context {
         let prompt = self.prompt();
         let mut messages: Vec<_> =
             [&prompt.instructions].into_iter().chain(&prompt.items).flat_map(|item| spell_out(item)).collect();
-        messages.insert(1, ContextMessage { role: "tools".into(), seq: 0, text: serde_json::to_string(prompt.tools)? });
+        messages
+            .insert(1, ContextMessage { role: "tools".into(), seq: 0, text: serde_json::to_string(&*prompt.tools)? });
         Ok(messages)
     }
 }
 
-fn spell_out(item: &Item) -> Vec<ContextMessage> {
+pub(super) fn spell_out(item: &Item) -> Vec<ContextMessage> {
     let message = |role: &str, text: &str| ContextMessage { role: role.into(), seq: item.seq, text: text.into() };
     match &item.message {
         Message::Instructions(text) => vec![message("system", text)],
         Message::User(text) | Message::Note(text) => vec![message("user", text)],
+        Message::Image(_) => vec![message("user", "[an image]")],
         Message::Result { text, .. } => vec![message("tool", text)],
         Message::Reply(reply) => Vec::from_iter(reply.parts.iter().map(|part| match &part.content {
             Content::Text { text } => message("assistant", text),

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use agentd_protocol::{
     entry::{Content, Reply, Usage},
     method::Source,
+    prompt::Options,
 };
 use anyhow::{Context, Result, bail};
 use tokio::task;
@@ -76,7 +77,7 @@ impl Request {
 
     /// The provider's endpoint or a cheaper model, if the config names one.
     async fn as_configured(&self, usage: &mut Usage) -> Result<Option<Written>> {
-        let Settings { config, models, windows, env, .. } = &self.settings;
+        let Settings { config, compaction, models, windows, env, .. } = &self.settings;
         if self.model.provider.compaction == Strategy::Endpoint
             && self.prompt_tokens <= self.capacity
             && self.focus.is_none()
@@ -85,11 +86,11 @@ impl Request {
             *usage += reply.usage.unwrap_or_default();
             return Ok(Some(Written::Native(Reply { usage: None, ..reply })));
         }
-        let Some(name) = &config.compaction.model else { return Ok(None) };
+        let Some(name) = &compaction.model else { return Ok(None) };
         let summarise = async {
             let model = Arc::new(models.connect(config, name, env).await?);
             windows.discover(&model).await;
-            self.summarise(&model, Bounds::new(windows.get(&model), &config.compaction).usable, usage).await
+            self.summarise(&model, Bounds::new(windows.get(&model), compaction).usable, usage).await
         };
         summarise.await.map(|text| Some(Written::Text(text))).context("compaction.model failed")
     }
@@ -101,6 +102,7 @@ impl Request {
         loop {
             let summary = if is_whole {
                 let mut prompt = Prompt { compact_at: None, ..self.prompt.clone() };
+                prompt.options = Arc::new(Options { effort: prompt.options.effort.clone(), ..Options::default() });
                 prompt.items.push(Item::new(0, Message::Note(instruction.clone())));
                 self.ask(model, &prompt, self.prompt_tokens.saturating_sub(self.budgets.fixed), usage).await
             } else {
@@ -134,16 +136,8 @@ impl Request {
                 if earlier.is_empty() { earlier } else { format!("# Summary of what came before\n{earlier}\n\n") };
             let request = format!("{earlier}# The conversation\n{piece}\n\n{}", self.instruction());
             let replaced = counter.text(&request);
-            let prompt = Prompt {
-                instructions: Item::new(
-                    0,
-                    Message::Instructions("You summarise your conversation with a user.".into()),
-                ),
-                tools: &[],
-                items: vec![Item::new(0, Message::Note(request))],
-                cache_key: self.prompt.cache_key.clone(),
-                compact_at: None,
-            };
+            let instructions = "You summarise your conversation with a user.";
+            let prompt = Prompt::new(instructions, [Message::Note(request)], &self.prompt.cache_key);
             summary = self.ask(model, &prompt, replaced, usage).await?;
         }
         Ok(summary)
@@ -229,6 +223,7 @@ fn transcript(items: &[Arc<Item>]) -> String {
         match &item.message {
             Message::Instructions(text) | Message::Note(text) => add("Note", text),
             Message::User(text) => add("User", text),
+            Message::Image(_) => add("User", "[an image]"),
             Message::Result { text, .. } => add("Result", text),
             Message::Reply(reply) => reply.parts.iter().for_each(|part| match &part.content {
                 Content::Text { text } => add("You", text),

@@ -4,7 +4,7 @@
 //! an upper bound that costs nothing, and only when that is too close does the tokenizer load: it
 //! takes 200 ms and 40 MB.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 
 use agentd_protocol::entry::Content;
 use anyhow::Result;
@@ -14,12 +14,15 @@ use tokio::task::{self, JoinHandle};
 
 use super::Reported;
 use crate::{
-    provider::{Item, Message, Prompt},
-    text, tools,
+    provider::{Item, Message, Prompt, Tools},
+    text,
 };
 
 /// For the roles and markers around a message or a call.
 const FRAME_TOKENS: u64 = 8;
+
+/// Providers scale an image down to about this.
+const IMAGE_TOKENS: u64 = 1600;
 
 /// The tokenizer panics on a very long run of white space.
 const SLICE_BYTES: usize = 16 << 10;
@@ -33,9 +36,6 @@ const INLINE_BYTES: u64 = 64 << 10;
 /// A count below this share of the bytes is not believed: some servers cut prompts silently.
 const MAX_BYTES_PER_TOKEN: u64 = 16;
 const USUAL_BYTES_PER_TOKEN: u64 = 4;
-
-static TOOLS: LazyLock<Arc<Item>> =
-    LazyLock::new(|| Item::new(0, Message::Note(serde_json::to_string(&*tools::DEFINITIONS).unwrap_or_default())));
 
 /// Counts in one model's tokens.
 #[derive(Clone)]
@@ -66,7 +66,8 @@ impl Meter {
         threshold: u64,
         limit: u64,
     ) -> Result<u64> {
-        let all: Vec<_> = [&*TOOLS, &prompt.instructions].into_iter().chain(&prompt.items).cloned().collect();
+        let all: Vec<_> =
+            [prompt.tools.item(), &prompt.instructions].into_iter().chain(&prompt.items).cloned().collect();
         let bytes_in = |items: &[Arc<Item>]| items.iter().map(|item| bytes(item)).sum::<u64>();
         let believed =
             reported.map(|reported| (reported.items + 2, reported.usage.input_tokens, reported.usage.output_tokens));
@@ -150,13 +151,9 @@ impl Counter {
         items.iter().map(|item| self.item(item)).sum()
     }
 
-    pub fn tools(&self) -> u64 {
-        self.item(&TOOLS)
-    }
-
     /// What every request holds, whatever is compacted.
-    pub fn fixed(&self, instructions: &Item) -> u64 {
-        self.tools() + self.item(instructions)
+    pub fn fixed(&self, tools: &Tools, instructions: &Item) -> u64 {
+        self.item(tools.item()) + self.item(instructions)
     }
 
     /// How many characters [`text::shorten`] may keep for the result to fit, unless all of it fits.
@@ -189,17 +186,21 @@ impl Counter {
 }
 
 /// No tokenizer makes more of the tools and these instructions than this.
-pub fn fixed_bound(instructions: &Item) -> u64 {
-    bytes(&TOOLS) + bytes(instructions)
+pub fn fixed_bound(tools: &Tools, instructions: &Item) -> u64 {
+    bytes(tools.item()) + bytes(instructions)
 }
 
 fn bytes(item: &Item) -> u64 {
     texts(item).map(|text| text.len() as u64 + FRAME_TOKENS).sum::<u64>() + opaque_tokens(item)
 }
 
-/// A guess for a provider's own items, which are base64, until its next reply counts them.
+/// A guess for images and a provider's own items, until its next reply counts them.
 fn opaque_tokens(item: &Item) -> u64 {
-    let Message::Reply(reply) = &item.message else { return 0 };
+    let reply = match &item.message {
+        Message::Reply(reply) => reply,
+        Message::Image(_) => return IMAGE_TOKENS,
+        _ => return 0,
+    };
     let opaque = reply.parts.iter().filter(|part| matches!(part.content, Content::Compaction | Content::Opaque));
     opaque.flat_map(|part| part.state.values()).map(|value| value.to_string().len() as u64).sum::<u64>() / 5
 }
@@ -209,6 +210,7 @@ fn texts(item: &Item) -> impl Iterator<Item = &String> {
     let (first, second, parts) = match &item.message {
         Message::Instructions(text) | Message::User(text) | Message::Note(text) => (Some(text), None, &[][..]),
         Message::Result { call_id, text } => (Some(text), Some(call_id), &[][..]),
+        Message::Image(_) => (None, None, &[][..]),
         Message::Reply(reply) => (None, None, &reply.parts[..]),
     };
     let parts = parts.iter().flat_map(|part| match &part.content {

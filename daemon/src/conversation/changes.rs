@@ -2,7 +2,7 @@
 
 use agentd_protocol::{
     entry::{Body, TurnNumber},
-    method::Changes,
+    method::{Changes, Versions},
     rpc::RpcError,
 };
 use anyhow::{Result, bail};
@@ -20,6 +20,15 @@ impl Conversation {
         let diff = move || anyhow::Ok(Recorded::load(&folders, turn)?.map(|recorded| (recorded.turn, recorded.diff())));
         let (turn, files) = spawn_blocking(diff).await??.unzip();
         Ok(Changes { conversation: self.log.name().to_owned(), turn, files: files.unwrap_or_default() })
+    }
+
+    pub async fn versions(&self, turn: TurnNumber, path: String) -> Result<Versions> {
+        let folders = self.folders();
+        spawn_blocking(move || {
+            let versions = Recorded::load(&folders, Some(turn))?.and_then(|recorded| recorded.versions(&path));
+            Ok(versions.ok_or_else(|| RpcError::invalid(format!("turn {turn} has no change to {path} on record")))?)
+        })
+        .await?
     }
 
     pub async fn undo(&self, turn: Option<TurnNumber>, is_partial: bool) -> Result<Changes> {

@@ -20,6 +20,8 @@ pub enum Update {
 
 pub struct Follower {
     conversation: Arc<Conversation>,
+    /// The one that the client knows.
+    name: String,
     is_person: bool,
     /// The last entry that was returned.
     seq: Seq,
@@ -39,6 +41,7 @@ impl Follower {
             open: conversation.previews.watch(),
             previews: Vec::new(),
             sent_delta: false,
+            name: conversation.log.name().to_owned(),
             is_person,
             conversation,
         }
@@ -72,6 +75,9 @@ impl Follower {
 
     /// Waits until there may be more.
     pub async fn changed(&mut self) -> Result<()> {
+        if self.name != self.conversation.log.name() {
+            bail!("`{}` was renamed to `{}`", self.name, self.conversation.log.name());
+        }
         if self.seq < *self.saved.borrow() {
             return Ok(());
         }

@@ -1,15 +1,20 @@
 //! Live conversations: each has a queue of turns, one task that works through it, and any number of
 //! followers.
 
+mod asking;
 mod changes;
 mod checkpoint;
+mod equipment;
 mod follow;
+pub mod guest;
 mod inspect;
+mod parking;
 mod policy;
 mod preview;
 mod recovery;
 mod registry;
 mod spec;
+mod terms;
 mod turn;
 mod worker;
 
@@ -17,6 +22,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use agentd_protocol::{
     entry::{Body, Outcome, Seq, Status, TurnNumber, TurnSpec},
+    equipment::Wanted,
     method::{Env, Receipt},
     paths::Paths,
     rpc::RpcError,
@@ -33,7 +39,9 @@ pub use self::{
 };
 use crate::{
     approval::{Approvals, Grants},
+    config::{self, Config},
     context::Windows,
+    equipment::Stock,
     provider::Models,
     sandbox::Folders,
     store::{KeyHash, Log, Searcher},
@@ -45,8 +53,10 @@ const MAX_QUEUED_TURNS: usize = 256;
 /// What all conversations share.
 pub struct Services {
     pub paths: Paths,
+    config: config::Cache,
     pub models: Arc<Models>,
-    windows: Arc<Windows>,
+    pub stock: Stock,
+    pub windows: Arc<Windows>,
     grants: Arc<Grants>,
     /// Ends every turn as interrupted.
     pub stop: CancellationToken,
@@ -61,7 +71,9 @@ impl Services {
     pub fn new(paths: &Paths, models: Arc<Models>) -> Self {
         Self {
             paths: paths.clone(),
+            config: config::Cache::default(),
             models,
+            stock: Stock::new(paths),
             windows: Arc::new(Windows::new(paths)),
             grants: Arc::new(Grants::new(paths)),
             stop: CancellationToken::new(),
@@ -69,6 +81,10 @@ impl Services {
             workers: TaskTracker::new(),
             released: Notify::new(),
         }
+    }
+
+    pub fn config(&self) -> Result<Arc<Config>, RpcError> {
+        self.config.load(&self.paths)
     }
 }
 
@@ -81,6 +97,7 @@ pub struct Conversation {
     queue: Mutex<Queue>,
     wake: Notify,
     has_worker: watch::Sender<bool>,
+    is_summarising: watch::Sender<bool>,
     /// Cancelled when the daemon stops or the conversation is being removed.
     closing: CancellationToken,
     /// Cancelled once it has been removed.
@@ -95,6 +112,10 @@ struct Queue {
     compactions: VecDeque<CompactionOrder>,
     /// An undo is at work in the workspace, so no turn may start.
     is_undoing: bool,
+    /// The running turn will take another step if it is steered.
+    takes_steers: bool,
+    /// Why the running turn is parked.
+    parked: Option<String>,
     is_removed: bool,
 }
 
@@ -110,9 +131,16 @@ struct Job {
     first_seq: Seq,
     spec: TurnSpec,
     origin: Origin,
-    /// The sender's variables, which are never stored. After a restart, a resend brings them again.
-    env: SetOnce<Env>,
+    /// After a restart, a resend brings it again.
+    unstored: SetOnce<Unstored>,
     cancel: CancellationToken,
+}
+
+/// What a submit holds that may be secret, and so stays in memory.
+#[derive(Clone, Default)]
+struct Unstored {
+    env: Env,
+    wanted: Wanted,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -122,6 +150,9 @@ enum Origin {
     Recovery,
     /// An earlier daemon left it unfinished, and it only gets its ending.
     Abandoned,
+    Guest {
+        has_shell: bool,
+    },
 }
 
 impl Conversation {
@@ -135,6 +166,7 @@ impl Conversation {
             queue: Mutex::default(),
             wake: Notify::new(),
             has_worker: watch::Sender::new(false),
+            is_summarising: watch::Sender::new(false),
             closing: services.stop.child_token(),
             gone: CancellationToken::new(),
         })
@@ -145,7 +177,7 @@ impl Conversation {
         self: &Arc<Self>,
         spec: TurnSpec,
         notice: Option<String>,
-        env: Env,
+        unstored: Unstored,
         (key, request): (KeyHash, KeyHash),
     ) -> Result<Receipt> {
         let mut queue = self.queue.lock();
@@ -160,10 +192,10 @@ impl Conversation {
             if header.open_turns.is_empty() { Body::TurnStarted(spec.clone()) } else { Body::TurnQueued(spec.clone()) };
         let seq = self.log.append_submit(turn, body, key, request)?;
         notice.map(|text| self.log.append(turn, Body::Notice { text })).transpose()?;
-        let env = SetOnce::new_with(Some(env));
+        let unstored = SetOnce::new_with(Some(unstored));
         self.enqueue(
             &mut queue,
-            Job { turn, first_seq: seq, spec, origin: Origin::Submit, env, cancel: self.closing.child_token() },
+            Job { turn, first_seq: seq, spec, origin: Origin::Submit, unstored, cancel: self.closing.child_token() },
         );
         Ok(self.receipt(turn, seq))
     }
@@ -200,11 +232,32 @@ impl Conversation {
         self.log.sync(seq).await
     }
 
-    fn supply_env(&self, turn: TurnNumber, env: Env) {
+    fn resupply(&self, turn: TurnNumber, unstored: Unstored) {
         let queue = self.queue.lock();
         if let Some(job) = queue.running.iter().chain(&queue.waiting).find(|job| job.turn == turn) {
-            let _ = job.env.set(env);
+            let _ = job.unstored.set(unstored);
         }
+    }
+
+    /// Returns once the text is on disk.
+    pub async fn steer(&self, text: String) -> Result<Receipt> {
+        if text.trim().is_empty() {
+            bail!(RpcError::invalid("the message is empty"));
+        }
+        let receipt = {
+            let (queue, name) = (self.queue.lock(), self.log.name());
+            let job = queue.running.as_ref().filter(|_| queue.takes_steers);
+            let job = job.or(queue.waiting.front().filter(|_| queue.running.is_none())).ok_or_else(|| {
+                RpcError::invalid(format!("`{name}` has no running turn: `agentctl send -c {name}` starts one"))
+            })?;
+            self.receipt(job.turn, self.log.append(job.turn, Body::SteerQueued { text })?)
+        };
+        self.log.sync(receipt.seq).await.map(|()| receipt)
+    }
+
+    /// What the running turn cannot go on without.
+    fn waits_for(&self) -> Option<String> {
+        self.queue.lock().parked.clone().or_else(|| self.approvals.is_waiting().then(|| "an approval".into()))
     }
 
     /// Cancels one turn or all, and returns them once their endings are on disk.

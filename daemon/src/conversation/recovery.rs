@@ -41,7 +41,8 @@ pub fn requeue(conversation: &Arc<Conversation>, may_resume: bool) -> Result<()>
         match conversation.log.entry(first_seq).map(|entry| entry.body) {
             Ok(Body::TurnQueued(spec) | Body::TurnStarted(spec)) => {
                 let cancel = conversation.closing.child_token();
-                conversation.enqueue(&mut queue, Job { turn, first_seq, spec, origin, env: SetOnce::new(), cancel });
+                conversation
+                    .enqueue(&mut queue, Job { turn, first_seq, spec, origin, unstored: SetOnce::new(), cancel });
             }
             other => {
                 let error = other.err().map(|error| format!("{error:#}"));

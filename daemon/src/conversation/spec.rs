@@ -14,7 +14,7 @@ use agentd_protocol::{
 };
 use anyhow::{Result, bail};
 
-use super::policy;
+use super::{policy, terms};
 use crate::{config::Config, sandbox, store::Log};
 
 const DEFAULT_UMASK: u32 = 0o022;
@@ -92,13 +92,19 @@ pub fn resolve(
     config.split_model(&model)?;
     config.compaction.model.as_deref().map(|model| config.split_model(model)).transpose()?;
     policy::turn_hosts(&request.permits)?;
+    terms::check(&request.terms)?;
 
     let mut sandbox = config.sandbox(workspace.path.as_deref()).mode.unwrap_or_default();
     match &request.text {
         Some(text) if text.trim().is_empty() => bail!(RpcError::invalid("the message is empty")),
         Some(_) => {}
         // A flag that widened the sandbox has lasted its one turn, but one that narrowed it still holds.
-        None => sandbox = sandbox.min(unfinished_turn(log)?.sandbox),
+        None => {
+            let unfinished = unfinished_turn(log)?;
+            sandbox = sandbox.min(unfinished.sandbox);
+            request.terms.no_tools |= unfinished.terms.no_tools;
+            request.terms.schema = request.terms.schema.take().or(unfinished.terms.schema);
+        }
     }
     let spec = TurnSpec {
         text: request.text.take(),
@@ -107,6 +113,8 @@ pub fn resolve(
         workspace_id: workspace.id,
         sandbox: request.sandbox.unwrap_or(sandbox),
         permits: request.permits.clone(),
+        terms: request.terms.clone(),
+        equipment: Default::default(),
         max_steps: request.max_steps.unwrap_or(config.max_steps),
         env: sandbox::allowed_variables(&request.env),
         umask: request.umask.unwrap_or(DEFAULT_UMASK),

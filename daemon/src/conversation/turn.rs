@@ -1,19 +1,20 @@
 //! The turn loop: ask the model, run what it calls for, and go round until it answers.
 
-use std::{collections::HashSet, time::Duration};
+use std::sync::Arc;
 
 use agentd_protocol::{
     approval::{Denial, Subject},
-    entry::{Body, Call, Content, Cut, Outcome, Reply, Status, Usage},
+    entry::{Body, Call, Cut, Outcome, Reply, Status, Usage},
     method::Source,
+    prompt::{Options, ToolChoice},
 };
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 
-use super::{Conversation, Job, preview::PreviewWriter, recovery};
+use super::{Conversation, Job, Origin, asking::Stream, guest, recovery, terms};
 use crate::{
-    context::{self, Compactor, Context},
-    provider::{Failure, Kind, Model, Observer, Prompt, Purpose},
+    context::{Compactor, Context},
+    provider::Model,
     sandbox::Policy,
     tools::{self, Toolbox, Workbench},
 };
@@ -21,8 +22,8 @@ use crate::{
 /// Each may hold 16 MiB of output.
 const MAX_PARALLEL_CALLS: usize = 16;
 
-/// How often one step's request is changed and sent again after the provider has refused it.
-const MAX_REPAIRS: usize = 3;
+/// How often in a row the model is told what is wrong with its answer.
+const MAX_CORRECTIONS: u32 = 2;
 
 pub struct Turn<'a> {
     pub conversation: &'a Conversation,
@@ -54,16 +55,21 @@ pub struct Tally {
 impl Turn<'_> {
     pub async fn run(mut self) -> Result<Ending> {
         let (conversation, job) = (self.conversation, self.job);
-        context::update_instructions(self.context, self.compactor, &self.policy).await?;
+        self.context.log_tools()?;
+        self.instruct(self.context.shape()).await?;
+        let mut corrections = 0;
         loop {
-            self.context.catch_up()?;
+            if corrections < MAX_CORRECTIONS && self.tally.steps < job.spec.max_steps && self.correct()? {
+                corrections += 1;
+            }
+            self.take_steers()?;
             if let Some(ending) = self.ending() {
                 return Ok(ending);
             }
 
-            let mut stream = Stream { conversation, job, text: None, reasoning: None };
+            let mut stream = Stream::new(conversation, job);
             let asked = job.cancel.run_until_cancelled(self.ask(&mut stream)).await;
-            let streamed = stream.text.take().filter(|_| !matches!(asked, Some(Ok(_)))).map(|text| text.text());
+            let streamed = asked.is_none().then(|| stream.text()).flatten();
             drop(stream);
             let Some((prompt, mut reply)) = asked.transpose()? else {
                 streamed.map(|text| self.context.append(Body::Reply(recovery::interrupted_reply(text)))).transpose()?;
@@ -72,17 +78,28 @@ impl Turn<'_> {
 
             self.compactor.take_inline(self.context, &mut reply).await?;
             self.tally.count(&reply);
-            self.make_call_ids_unique(&mut reply);
             let is_cut = reply.cut.is_some();
             let seq = self.context.append(Body::Reply(reply))?;
             let calls = self.context.open_calls().to_vec();
             if calls.is_empty() {
                 continue;
             }
+            corrections = 0;
+            if self.context.options.tool_choice != ToolChoice::None {
+                // A call that is demanded at every step would never let the turn end.
+                Arc::make_mut(&mut self.context.options).tool_choice = ToolChoice::Auto;
+            }
             if is_cut {
                 self.refuse(&calls, "the reply hit the output limit, so the call may be incomplete")?;
                 continue;
             }
+            let count = calls.len();
+            let calls = match job.origin {
+                Origin::Guest { has_shell } => {
+                    calls.iter().filter_map(|call| guest::own_call(call, has_shell)).collect()
+                }
+                _ => calls,
+            };
             // No command starts before its call is on disk, so a crash can never make it run twice.
             let (synced, started) = tokio::join!(conversation.log.sync(seq), self.prepare(&calls));
             synced?;
@@ -90,27 +107,68 @@ impl Turn<'_> {
                 self.refuse(&calls, "the sandbox could not start")?;
                 return Err(error);
             }
-            if self.tally.steps < job.spec.max_steps {
+            if self.tally.steps < job.spec.max_steps && calls.len() == count {
                 self.compactor.anticipate(self.context, prompt).await?;
             }
             self.run_calls(&calls).await?;
             self.notify(self.workbench.inspect())?;
             conversation.searcher.notice(&conversation.log);
+            if calls.len() < count {
+                // The rest are the caller's to answer.
+                self.context.catch_up()?;
+                return Ok(Ending::Finished(Outcome::new(Status::Completed, None)));
+            }
         }
+    }
+
+    /// Sends an answer back if it is a botched call or breaks the schema. Returns whether it did.
+    fn correct(&mut self) -> Result<bool> {
+        let Some(answer) = self.context.answer().filter(|answer| answer.cut.is_none()) else { return Ok(false) };
+        let terms = &self.job.spec.terms;
+        let misfit = terms.schema.as_ref().and_then(|schema| terms::json_answer(schema, &answer.text()).err());
+        let text = match (&answer.flaw, misfit) {
+            (Some(flaw), _) => {
+                format!("Your tool call was not made, since {flaw}. Make it again, or answer without it.")
+            }
+            (None, Some(misfit)) => {
+                // The work is done, so any server can now be left to enforce the schema.
+                let options = terms::options(terms, self.model, false);
+                self.context.options = Options { tool_choice: ToolChoice::None, ..options }.into();
+                format!("Your answer does not fit the schema: {misfit}. Answer again, with the JSON alone.")
+            }
+            (None, None) => return Ok(false),
+        };
+        self.context.append(Body::Correction { text }).map(|_| true)
+    }
+
+    /// Under the queue's lock once there is an answer, so that no steer is accepted too late to be heard.
+    fn take_steers(&mut self) -> Result<()> {
+        self.context.catch_up()?;
+        if self.context.answer().is_some() {
+            let mut queue = self.conversation.queue.lock();
+            self.context.catch_up()?;
+            queue.takes_steers = self.context.has_steers();
+        }
+        self.context.deliver_steers()
     }
 
     fn ending(&self) -> Option<Ending> {
         let (log, steps) = (&self.conversation.log, self.tally.steps);
         let resume = || format!("`agentctl resume {}` goes on", log.name());
         if let Some(answer) = self.context.answer() {
-            let outcome = match answer.cut {
-                None => Outcome::new(Status::Completed, None),
-                Some(_) => Outcome::new(
-                    Status::OutputLimit,
-                    Some(format!("the answer was cut at the model's output limit: {}", resume())),
-                ),
-            };
-            Some(Ending::Finished(Outcome { text: answer.text(), ..outcome }))
+            let text = answer.text();
+            let json = self.job.spec.terms.schema.as_ref().map(|schema| terms::json_answer(schema, &text));
+            let failed = |status, error| Outcome { text: text.clone(), ..Outcome::new(status, Some(error)) };
+            Some(Ending::Finished(match (answer.cut, json) {
+                (Some(_), _) => {
+                    failed(Status::OutputLimit, format!("the answer was cut at the model's output limit: {}", resume()))
+                }
+                (None, Some(Err(misfit))) => {
+                    failed(Status::SchemaMismatch, format!("the answer does not fit the schema: {misfit}"))
+                }
+                (None, Some(Ok(json))) => Outcome { text: json.to_owned(), ..Outcome::new(Status::Completed, None) },
+                (None, None) => Outcome { text, ..Outcome::new(Status::Completed, None) },
+            }))
         } else if self.job.cancel.is_cancelled() {
             Some(Ending::Stopped)
         } else if steps >= self.job.spec.max_steps {
@@ -120,44 +178,6 @@ impl Turn<'_> {
             )))
         } else {
             (self.conversation.services.suspend.is_cancelled() && !log.is_ephemeral()).then_some(Ending::Suspended)
-        }
-    }
-
-    /// Gets one reply, and mends the request where the provider says what is wrong with it.
-    async fn ask(&mut self, stream: &mut Stream<'_>) -> Result<(Prompt, Reply)> {
-        let mut repairs = Vec::new();
-        loop {
-            let prompt = self.compactor.fit(self.context).await?;
-            let failure = match self.model.ask(&prompt, Purpose::Step, stream).await {
-                Ok(reply) => return Ok((prompt, reply)),
-                Err(failure) => failure,
-            };
-            match failure.kind {
-                Kind::Overflow { window } if repairs.len() < MAX_REPAIRS => {
-                    stream.retry(&failure, Duration::ZERO);
-                    self.compactor.recover_from_overflow(self.context, window).await?;
-                    context::update_instructions(self.context, self.compactor, &self.policy).await?;
-                }
-                Kind::StaleState if !repairs.contains(&Kind::StaleState) => {
-                    stream.retry(&failure, Duration::ZERO);
-                    self.context.append(Body::StateDropped)?;
-                }
-                _ => return Err(failure.into()),
-            }
-            repairs.push(failure.kind);
-        }
-    }
-
-    /// Some servers give no ids, or the same one every time.
-    fn make_call_ids_unique(&self, reply: &mut Reply) {
-        let mut taken = HashSet::new();
-        for part in &mut reply.parts {
-            if let Content::Call(call) = &mut part.content
-                && (call.id.is_empty() || self.context.has_call(&call.id) || !taken.insert(call.id.clone()))
-            {
-                // Nine letters or digits, as the strictest provider demands.
-                call.id = std::iter::repeat_with(fastrand::alphanumeric).take(9).collect();
-            }
         }
     }
 
@@ -207,32 +227,5 @@ impl Tally {
     pub fn count(&mut self, reply: &Reply) {
         self.steps += u32::from(reply.cut != Some(Cut::Interrupted));
         self.usage += reply.usage.unwrap_or_default();
-    }
-}
-
-/// Shows a request's progress to the conversation's followers.
-struct Stream<'a> {
-    conversation: &'a Conversation,
-    job: &'a Job,
-    text: Option<PreviewWriter<'a>>,
-    reasoning: Option<PreviewWriter<'a>>,
-}
-
-impl Observer for Stream<'_> {
-    fn delta(&mut self, source: Source, text: &str) {
-        if text.is_empty() {
-            return;
-        }
-        let Conversation { log, previews, .. } = self.conversation;
-        let preview = if source == Source::Text { &mut self.text } else { &mut self.reasoning };
-        preview.get_or_insert_with(|| previews.open(log, self.job.turn, source)).push(text);
-    }
-
-    fn retry(&mut self, failure: &Failure, delay: Duration) {
-        (self.text, self.reasoning) = (None, None);
-        let retry = Body::Retry { reason: failure.message.clone(), delay_ms: delay.as_millis() as u64 };
-        if let Err(error) = self.conversation.log.append(self.job.turn, retry) {
-            tracing::error!("cannot log a retry: {error:#}");
-        }
     }
 }

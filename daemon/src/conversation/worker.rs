@@ -1,31 +1,38 @@
 //! The task behind a live conversation. It runs the queued turns, and keeps the context and the
 //! container for as long as they are likely to be wanted.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::pending,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use agentd_protocol::{
     approval::Subject,
     entry::{Body, Outcome, SandboxMode, Status},
-    method::Env,
-    rpc,
+    method::{Env, Source},
 };
 use anyhow::{Context as _, Result, anyhow};
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    CompactionOrder, Conversation, Job, Origin,
+    CompactionOrder, Conversation, Job, Origin, Unstored,
     changes::MAX_PATHS,
     checkpoint::Checkpoint,
-    policy, recovery,
+    equipment::{self, Outfitting},
+    parking::{self, Parking},
+    policy, recovery, terms,
     turn::{Ending, Tally, Turn},
 };
 use crate::{
     config::Config,
     context::{Compactor, Context, Settings},
-    provider::{Failure, Model},
+    provider::{Model, Tools},
     snapshot::Tracker,
-    tools::Workbench,
+    tools::{self, Workbench},
 };
 
 /// How long an idle conversation keeps its context in memory.
@@ -48,7 +55,11 @@ pub async fn run(conversation: Arc<Conversation>) {
     let workbench = Workbench::new(conversation.approvals.clone());
     let mut worker = Worker { conversation: conversation.clone(), context: None, compactor: None, workbench };
     // Only the store fails here, which ends the daemon.
-    if let Err(error) = worker.work().await {
+    let worked = tokio::select! {
+        worked = worker.work() => worked,
+        never = show_summaries(&conversation) => match never {},
+    };
+    if let Err(error) = worked {
         tracing::error!(conversation = conversation.log.name(), "{error:#}");
         conversation.has_worker.send_replace(false);
     }
@@ -95,6 +106,7 @@ impl Worker {
         let log = &self.conversation.log;
         let mut queue = self.conversation.queue.lock();
         queue.running = queue.waiting.pop_front_if(|_| !self.is_suspended());
+        queue.takes_steers = true;
         if let Some(job) = &queue.running
             && log.header().last_started.is_none_or(|(started, _)| started != job.turn)
         {
@@ -140,9 +152,18 @@ impl Worker {
     async fn run_job(&mut self, job: &Job) -> Result<()> {
         let conversation = self.conversation.clone();
         let (log, checkpoint) = (&conversation.log, Checkpoint::of(&conversation));
-        let mut tally = Tally::default();
+        let (mut tally, mut is_late) = (Tally::default(), false);
+        let time_limit = async {
+            if let Some(left) = time_left(&conversation, job) {
+                sleep(left).await;
+                is_late = !job.cancel.is_cancelled();
+                job.cancel.cancel();
+            }
+            pending::<Infallible>().await
+        };
         let ending = tokio::select! {
-            ending = AssertUnwindSafe(self.run_turn(job, &mut tally)).catch_unwind() => ending,
+            ending = AssertUnwindSafe(self.run_attempts(job, &mut tally)).catch_unwind() => ending,
+            never = time_limit => match never {},
             never = checkpoint.keep_current(&conversation) => match never {},
         };
         let ending =
@@ -152,9 +173,14 @@ impl Worker {
         }
         tally.denied.extend(conversation.approvals.end_turn());
         let name = log.name();
-        let outcome = match ending {
+        conversation.queue.lock().takes_steers = false;
+        let mut outcome = match ending {
             Ok(Ending::Suspended) => return log.append(job.turn, Body::TurnSuspended).map(drop),
             Ok(Ending::Finished(outcome)) => outcome,
+            Ok(Ending::Stopped) if is_late => Outcome::new(
+                Status::Timeout,
+                Some(format!("the turn ran out of time: `agentctl resume {name}` goes on")),
+            ),
             Ok(Ending::Stopped) if job.cancel.is_cancelled() && !conversation.services.stop.is_cancelled() => {
                 Outcome::new(Status::Cancelled, None)
             }
@@ -162,15 +188,19 @@ impl Worker {
                 Status::Interrupted,
                 Some(format!("the daemon stopped during the turn: `agentctl resume {name}` continues it")),
             ),
-            Err(error) => {
-                let status = error.downcast_ref().map_or_else(|| rpc::status_of(error.chain()), Failure::status);
-                Outcome::new(status, Some(format!("{error:#}")))
-            }
+            Err(error) => Outcome::new(parking::status_of(&error), Some(format!("{error:#}"))),
         };
         if job.cancel.is_cancelled() {
             self.workbench.stop().await;
         }
         self.record_changes(job).await?;
+        match equipment::produced(&conversation, job).await {
+            Ok(files) => outcome.files = files,
+            Err(error) if outcome.status == Status::Completed => {
+                (outcome.status, outcome.error) = (Status::Failed, Some(format!("{error:#}")));
+            }
+            Err(error) => drop(log.append(job.turn, Body::Notice { text: format!("{error:#}") })?),
+        }
         tracing::info!(conversation = name, turn = job.turn, steps = tally.steps, "turn {}", outcome.status);
 
         let has_watcher = *conversation.approvals.people.borrow() > 0;
@@ -187,29 +217,58 @@ impl Worker {
         Ok(())
     }
 
-    async fn run_turn(&mut self, job: &Job, tally: &mut Tally) -> Result<Ending> {
+    /// Each attempt connects anew, so it follows a new login and a changed config.
+    async fn run_attempts(&mut self, job: &Job, tally: &mut Tally) -> Result<Ending> {
         let conversation = &self.conversation.clone();
-        let context = open_context(&mut self.context, conversation).await?;
         if job.origin != Origin::Submit {
             let goes_on;
-            (*tally, goes_on) = recovery::salvage(conversation, context, job)?;
+            (*tally, goes_on) =
+                recovery::salvage(conversation, open_context(&mut self.context, conversation).await?, job)?;
             if !goes_on {
                 return Ok(Ending::Stopped);
             }
         }
-        let Some(env) = job.cancel.run_until_cancelled(timeout(RESEND_WAIT, job.env.wait())).await else {
+        let mut parking = None;
+        loop {
+            let steps = tally.steps;
+            let error = match self.run_turn(job, tally).await {
+                Err(error) => error,
+                ending => return ending,
+            };
+            tally.denied.extend(conversation.approvals.end_turn());
+            parking.take_if(|_| tally.steps > steps);
+            parking.get_or_insert_with(Parking::new).wait(conversation, job, error).await?;
+            if self.is_suspended() {
+                return Ok(Ending::Suspended);
+            }
+        }
+    }
+
+    async fn run_turn(&mut self, job: &Job, tally: &mut Tally) -> Result<Ending> {
+        let conversation = &self.conversation.clone();
+        let context = open_context(&mut self.context, conversation).await?;
+        let Some(unstored) = job.cancel.run_until_cancelled(timeout(RESEND_WAIT, job.unstored.wait())).await else {
             return Ok(Ending::Stopped);
         };
-        let env = env.cloned().unwrap_or_default();
+        let nothing = Unstored::default();
+        let Unstored { env, wanted } = unstored.unwrap_or(&nothing);
 
-        let config = Config::load(&conversation.services.paths)?;
-        let mut policy = policy::of_turn(conversation, &job.spec, &config, &env)?;
+        let config = conversation.services.config()?;
+        let mut policy = policy::of_turn(conversation, &job.spec, &config, env)?;
         let connected = job
             .cancel
-            .run_until_cancelled(connect(&mut self.compactor, conversation, config, &job.spec.model, env))
+            .run_until_cancelled(connect(
+                &mut self.compactor,
+                conversation,
+                config.clone(),
+                &job.spec.model,
+                env.clone(),
+            ))
             .await;
         let Some((model, compactor)) = connected.transpose()? else { return Ok(Ending::Stopped) };
-        let is_tracked = model.has_tools() && policy.mode != SandboxMode::ReadOnly && !conversation.log.is_ephemeral();
+        let has_tools = model.has_tools() && !job.spec.terms.no_tools;
+        context.tools = if has_tools { tools::DEFINITIONS.clone() } else { Tools::default() };
+        let is_tracked = has_tools && policy.mode != SandboxMode::ReadOnly && !conversation.log.is_ephemeral();
         compactor.tracker = policy
             .workspace
             .as_ref()
@@ -220,9 +279,26 @@ impl Worker {
         let wait = Duration::from_secs(job.spec.permits.wait_secs.unwrap_or(0));
         policy.may_write_git |=
             conversation.approvals.granted_in_workspace(policy.workspace.as_deref()).contains(&Subject::Git);
-        self.workbench.adopt(&policy).await.map(|text| context.append(Body::Notice { text })).transpose()?;
-        conversation.approvals.begin_turn(job.turn, policy.workspace.clone(), wait, job.cancel.clone());
+        let workbench = &mut self.workbench;
+        let mut outfitting = Outfitting {
+            conversation,
+            job,
+            wanted,
+            config: &config,
+            model: &model,
+            context,
+            policy: &mut policy,
+            workbench,
+        };
+        outfitting.extend_policy().await?;
+        let stopped = outfitting.workbench.adopt(outfitting.policy).await;
+        stopped.map(|text| outfitting.context.append(Body::Notice { text })).transpose()?;
+        conversation.approvals.begin_turn(job.turn, job.spec.workspace.clone(), wait, job.cancel.clone());
+        if job.cancel.run_until_cancelled(outfitting.equip()).await.transpose()?.is_none() {
+            return Ok(Ending::Stopped);
+        }
 
+        context.options = terms::options(&job.spec.terms, &model, has_tools).into();
         Turn { conversation, job, context, compactor, workbench: &mut self.workbench, model: &model, policy, tally }
             .run()
             .await
@@ -246,7 +322,7 @@ impl Worker {
     async fn compact(&mut self, focus: Option<String>, env: Env) -> Result<()> {
         let (conversation, log) = (&self.conversation, &self.conversation.log);
         let context = open_context(&mut self.context, conversation).await?;
-        let config = Config::load(&conversation.services.paths)?;
+        let config = conversation.services.config()?;
         let (_, compactor) = connect(&mut self.compactor, conversation, config, &log.header().model, env).await?;
         compactor.compact_now(context, focus).await?;
         log.sync(log.last_seq()).await
@@ -268,6 +344,27 @@ impl Worker {
     }
 }
 
+/// By the turn's first start, so that a restart of the daemon does not give it more.
+fn time_left(conversation: &Conversation, job: &Job) -> Option<Duration> {
+    let limit = Duration::from_millis(job.spec.terms.timeout_ms?);
+    let started = conversation.log.entry(conversation.log.header().last_started?.1).ok()?.time;
+    Some(limit.saturating_sub((UNIX_EPOCH + Duration::from_millis(started)).elapsed().unwrap_or_default()))
+}
+
+/// Tells followers when a summary begins and ends.
+async fn show_summaries(conversation: &Conversation) -> Infallible {
+    let Conversation { log, previews, is_summarising, .. } = conversation;
+    let (mut is_summarising, mut preview) = (is_summarising.subscribe(), None);
+    while is_summarising.wait_for(|is| *is).await.is_ok() {
+        let source = Source::Progress { label: "compacting".into() };
+        let preview = preview.insert(previews.open(log, log.header().last_started.map_or(0, |(turn, _)| turn), source));
+        preview.push("0\n");
+        let _ = is_summarising.wait_for(|is| !is).await.map(drop);
+        preview.push("100\n");
+    }
+    pending().await
+}
+
 async fn open_context<'a>(kept: &'a mut Option<Context>, conversation: &Conversation) -> Result<&'a mut Context> {
     let context = match kept {
         Some(context) => context,
@@ -280,13 +377,20 @@ async fn open_context<'a>(kept: &'a mut Option<Context>, conversation: &Conversa
 async fn connect<'a>(
     kept: &'a mut Option<Compactor>,
     conversation: &Conversation,
-    config: Config,
+    config: Arc<Config>,
     model: &str,
     env: Env,
 ) -> Result<(Arc<Model>, &'a mut Compactor)> {
     let (models, windows) = (conversation.services.models.clone(), conversation.services.windows.clone());
     let model = Arc::new(models.connect(&config, model, &env).await?);
-    let settings = Settings { config: Arc::new(config), models, windows, env: Arc::new(env) };
+    let settings = Settings {
+        compaction: config.compaction.clone(),
+        config,
+        models,
+        windows,
+        env: Arc::new(env),
+        is_busy: conversation.is_summarising.clone(),
+    };
     let compactor = Compactor::new(kept.take(), &model, settings).await;
     Ok((model, kept.insert(compactor)))
 }

@@ -14,7 +14,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{
     auth::{self, Attempt},
-    config::{Api, AuthKind, Config, Draft, Provider},
+    config::{Api, AuthKind, Config, Draft, Provider, ToolSupport},
     dialog::Dialog,
     provider::{Failure, Kind, Model, Models},
 };
@@ -120,7 +120,7 @@ impl Onboarding<'_> {
             (None, usual) => {
                 let listed = match model.list().await {
                     // Some servers list nothing, and some keys may not list.
-                    Err(Failure { kind: Kind::Rejected, message }) if message.contains(": HTTP 4") => {
+                    Err(Failure { kind: Kind::Rejected, message, .. }) if message.contains(": HTTP 4") => {
                         self.dialog.say(format!("There is no list of models ({message}).")).await;
                         Vec::new()
                     }
@@ -172,6 +172,8 @@ impl Onboarding<'_> {
         };
         if !model.has_tools() {
             report += "\nThis model cannot do agent work, so it runs without tools: it chats, but runs no command and reads no file.";
+        } else if model.quirks.tools == ToolSupport::Prompt {
+            report += "\nThis model has no tool support, so it gets its tools through the prompt: `agentctl probe` shows how well that works.";
         }
         self.dialog.say(report).await;
     }

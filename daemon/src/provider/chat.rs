@@ -1,10 +1,9 @@
 //! Chat Completions: the plain subset on the way out, and every known variant on the way in.
 
-use std::iter;
-
 use agentd_protocol::{
     entry::{Call, Content, Cut, Part, Reply, Usage},
     method::Source,
+    prompt::{Format, ToolChoice},
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -17,6 +16,8 @@ use super::{
 /// In a reasoning part's state: the field that its text came in, and must go back in.
 const FIELD: &str = "field";
 const DETAILS: &str = "reasoning_details";
+/// On a call: Gemini's signature.
+const SIGNATURE: &str = "extra_content";
 
 pub struct Chat;
 
@@ -26,17 +27,29 @@ impl Dialect for Chat {
     }
 
     fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8> {
-        let mut fields = json!({"model": model.wire_name(), "stream": true, "stream_options": {"include_usage": true}});
+        let options = &prompt.options;
+        let mut fields = json!({
+            "model": model.wire_name(),
+            "stream": true,
+            "stream_options": {"include_usage": true},
+            "reasoning_effort": options.effort,
+            "response_format": options.format.as_ref().map(response_format),
+            "temperature": options.temperature,
+            "top_p": options.top_p,
+            "stop": dialect::unless_empty(&options.stop),
+        });
+        let limit = if model.quirks.max_completion_tokens { "max_completion_tokens" } else { "max_tokens" };
+        fields[limit] = json!(options.max_output_tokens);
         if !prompt.tools.is_empty() {
             fields["tools"] = prompt.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
+            fields["parallel_tool_calls"] = json!(options.parallel_calls);
+            fields["tool_choice"] = match &options.tool_choice {
+                ToolChoice::Auto => Value::Null,
+                ToolChoice::Named(name) => json!({"type": "function", "function": {"name": name}}),
+                choice => json!(choice),
+            };
         }
-        dialect::request_body(
-            &fields,
-            "messages",
-            iter::once(&prompt.instructions).chain(&prompt.items),
-            &model.issuer,
-            encode,
-        )
+        dialect::request_body(fields, "messages", model, prompt, |message, _| Vec::from_iter(encode(message, model)))
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
@@ -44,25 +57,45 @@ impl Dialect for Chat {
     }
 }
 
-fn encode(message: &Message, issuer: &str) -> Vec<Value> {
-    match message {
-        Message::Instructions(text) => vec![json!({"role": "system", "content": text})],
-        Message::User(text) | Message::Note(text) => vec![json!({"role": "user", "content": text})],
-        Message::Result { call_id, text } => vec![json!({"role": "tool", "tool_call_id": call_id, "content": text})],
-        Message::Reply(reply) => Vec::from_iter(encode_reply(reply, reply.issuer == issuer)),
+fn response_format(Format { name, schema, strict }: &Format) -> Value {
+    match schema {
+        Some(schema) => {
+            json!({"type": "json_schema", "json_schema": {"name": name, "schema": schema, "strict": strict}})
+        }
+        None => json!({"type": "json_object"}),
     }
 }
 
-fn encode_reply(reply: &Reply, is_own: bool) -> Option<Value> {
+fn encode(message: &Message, model: &Model) -> Option<Value> {
+    Some(match message {
+        Message::Instructions(text) if text.is_empty() => return None,
+        Message::Instructions(text) => json!({"role": "system", "content": text}),
+        Message::User(text) | Message::Note(text) => json!({"role": "user", "content": text}),
+        Message::Result { call_id, text } => {
+            json!({"role": "tool", "tool_call_id": wire_id(call_id, model), "content": text})
+        }
+        Message::Image(image) => json!({"role": "user", "content": [{"type": "image_url", "image_url": image}]}),
+        Message::Reply(reply) => return encode_reply(reply, model),
+    })
+}
+
+fn encode_reply(reply: &Reply, model: &Model) -> Option<Value> {
+    let is_own = reply.issuer == model.issuer;
     let mut message = json!({"role": "assistant", "content": reply.text()});
+    if model.quirks.echo_reasoning {
+        message["reasoning_content"] = json!("");
+    }
     let mut calls = Vec::new();
     for part in &reply.parts {
         match &part.content {
             Content::Call(call) => {
                 let mut encoded = Value::Object(if is_own { part.state.clone() } else { Map::new() });
-                encoded["id"] = json!(call.id);
+                encoded["id"] = json!(wire_id(&call.id, model));
                 encoded["type"] = json!("function");
                 encoded["function"] = json!({"name": call.name, "arguments": dialect::valid_arguments(call)});
+                if model.quirks.thought_signatures && calls.is_empty() && encoded.get(SIGNATURE).is_none() {
+                    encoded[SIGNATURE] = json!({"google": {"thought_signature": "skip_thought_signature_validator"}});
+                }
                 calls.push(encoded);
             }
             Content::Reasoning { text } if is_own => {
@@ -82,6 +115,12 @@ fn encode_reply(reply: &Reply, is_own: bool) -> Option<Value> {
     }
     message["tool_calls"] = calls.into();
     Some(message)
+}
+
+fn wire_id<'a>(id: &'a str, model: &Model) -> std::borrow::Cow<'a, str> {
+    let is_short = |id: &str| id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    // OpenAI refuses one of more than 40 characters, which other providers do give.
+    dialect::call_id(id, |id| if model.quirks.short_call_ids { is_short(id) } else { id.len() <= 40 })
 }
 
 #[derive(Default)]
@@ -132,7 +171,6 @@ struct CallDelta {
     id: Option<String>,
     #[serde(default)]
     function: Value,
-    /// Gemini's signature.
     extra_content: Option<Value>,
 }
 
@@ -151,7 +189,10 @@ impl Decoder for ChatDecoder {
             usage = usage.or(choice.usage);
             let finish_reason = choice.finish_reason.filter(|reason| !reason.is_empty());
             // Some servers send the last chunk twice, calls and all.
-            if finish_reason.is_none() || self.finish_reason.is_none() || !self.repeats(choice.delta.as_ref()) {
+            let is_repeat =
+                finish_reason.is_some() && self.finish_reason.is_some() && self.repeats(choice.delta.as_ref());
+            // A filter's stock answer is not the model's text.
+            if !is_repeat && finish_reason.as_deref() != Some("content_filter") {
                 self.add(choice.delta.unwrap_or_default(), observer);
             }
             self.finish_reason = finish_reason.or(self.finish_reason.take());
@@ -160,14 +201,16 @@ impl Decoder for ChatDecoder {
         Ok(Flow::More)
     }
 
+    fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
     fn finish(self: Box<Self>) -> Result<Reply, Failure> {
         let cut = match self.finish_reason.as_deref() {
             None if !self.saw_done => return Err(Failure::unfinished()),
             Some("content_filter") => return Err(Failure::filtered()),
             Some("error") => return Err(Failure::transient("the reply ended with an error")),
-            Some("tool_calls") if self.calls.is_empty() => {
-                return Err(Failure::transient("the model announced a tool call and sent none"));
-            }
+            Some("tool_calls") if self.calls.is_empty() => return Err(Failure::no_call()),
             Some("model_context_window_exceeded") => {
                 return Err(Failure::new(Kind::Overflow { window: None }, "the context window was exceeded"));
             }
@@ -184,7 +227,7 @@ impl Decoder for ChatDecoder {
         parts.extend(
             self.calls.into_iter().map(|pending| Part { content: Content::Call(pending.call), state: pending.state }),
         );
-        Ok(Reply { parts, issuer: String::new(), usage: self.usage, cut })
+        Ok(Reply { parts, cut, ..Reply::default() })
     }
 }
 
@@ -208,10 +251,10 @@ impl ChatDecoder {
             self.text.push_str(&text);
             observer.delta(Source::Text, &text);
         }
-        delta.tool_calls.into_iter().flatten().for_each(|call| self.add_call(call));
+        delta.tool_calls.into_iter().flatten().for_each(|call| self.add_call(call, observer));
     }
 
-    fn add_call(&mut self, mut delta: CallDelta) {
+    fn add_call(&mut self, mut delta: CallDelta, observer: &mut dyn Observer) {
         let id = delta.id.unwrap_or_default();
         let name = delta.function["name"].as_str().unwrap_or_default().to_owned();
         let arguments =
@@ -238,7 +281,8 @@ impl ChatDecoder {
             }
         }
         pending.call.arguments.push_str(&arguments);
-        pending.state.extend(delta.extra_content.map(|signature| ("extra_content".to_owned(), signature)));
+        observer.call(position, &pending.call.id, &pending.call.name, &arguments);
+        pending.state.extend(delta.extra_content.map(|signature| (SIGNATURE.to_owned(), signature)));
     }
 
     /// Whether a further finishing chunk brings no call that is not known already.
@@ -258,5 +302,6 @@ fn decode_usage(usage: &Value) -> Option<Usage> {
         input_tokens: usage["prompt_tokens"].as_u64()?,
         cached_tokens: cached.unwrap_or(0),
         output_tokens: usage["completion_tokens"].as_u64().unwrap_or(0),
+        reasoning_tokens: usage["completion_tokens_details"]["reasoning_tokens"].as_u64().unwrap_or(0),
     })
 }

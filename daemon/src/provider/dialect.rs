@@ -1,14 +1,14 @@
 //! What a wire format has to provide, and the pieces that all of them share.
 
-use std::sync::{Arc, LazyLock};
+use std::{borrow::Cow, sync::LazyLock};
 
-use agentd_protocol::entry::{Call, Content, Part, Reply};
+use agentd_protocol::entry::{Call, Content, Part, Reply, Usage};
 use regex_lite::{Captures, Regex};
 use reqwest::RequestBuilder;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Failure, Item, Message, Model, Observer, Prompt};
+use super::{Failure, Message, Model, Observer, Prompt};
 
 pub trait Dialect: Sync {
     /// Where requests go, under the provider's base.
@@ -19,11 +19,17 @@ pub trait Dialect: Sync {
     fn with_headers(&self, request: RequestBuilder, _prompt: &Prompt) -> RequestBuilder {
         request
     }
+
+    /// Finishes a reply with what only its prompt can tell.
+    fn amend(&self, _model: &Model, _prompt: &Prompt, _reply: &mut Reply) {}
 }
 
 /// Builds one reply from the events of its stream.
 pub trait Decoder: Send {
     fn event(&mut self, data: &str, observer: &mut dyn Observer) -> Result<Flow, Failure>;
+
+    /// What the provider has counted so far, which it bills even if the reply is no use.
+    fn usage(&self) -> Option<Usage>;
 
     /// Fails unless the stream said that the reply was over.
     fn finish(self: Box<Self>) -> Result<Reply, Failure>;
@@ -32,26 +38,62 @@ pub trait Decoder: Send {
 #[derive(PartialEq)]
 pub enum Flow {
     More,
+    /// The event only keeps the connection alive, so it is no progress.
+    Idle,
     Done,
 }
 
-/// The JSON object `fields`, with the encoded `items` as an array under `key`.
-pub fn request_body<'a>(
-    fields: &Value,
+/// The JSON object `fields`, with the prompt's items as an array under `key`. `encode` also gets the
+/// last reply before an item, which holds a result's call.
+pub fn request_body(
+    fields: Value,
     key: &str,
-    items: impl IntoIterator<Item = &'a Arc<Item>>,
-    issuer: &str,
-    encode: impl Fn(&Message, &str) -> Vec<Value>,
+    model: &Model,
+    prompt: &Prompt,
+    encode: impl Fn(&Message, Option<&Reply>) -> Vec<Value>,
 ) -> Vec<u8> {
-    let mut body = fields.to_string().into_bytes();
+    let mut body = open_array(fields, prompt, key);
+    let mut last_reply = None;
+    for item in [&prompt.instructions].into_iter().chain(&prompt.items) {
+        body.extend_from_slice(&item.encoded(&model.encoding, false, |message| encode(message, last_reply)).bytes);
+        if let Message::Reply(reply) = &item.message {
+            last_reply = Some(reply);
+        }
+    }
+    close_array(body)
+}
+
+/// The start of a request, up to the inside of the array `key`. A field that is null is left out.
+pub fn open_array(mut fields: Value, prompt: &Prompt, key: &str) -> Vec<u8> {
+    for (name, value) in prompt.options.extra.iter().filter(|(name, _)| *name != key) {
+        if fields[name].is_null() {
+            fields[name] = value.clone();
+        }
+    }
+    let mut body = without_nulls(fields).to_string().into_bytes();
     body.pop();
     body.extend_from_slice(format!(",\"{key}\":[").as_bytes());
-    for item in items {
-        item.write(&mut body, issuer, |message| encode(message, issuer));
-    }
+    body
+}
+
+pub fn close_array(mut body: Vec<u8>) -> Vec<u8> {
     body.pop_if(|last| *last == b',');
     body.extend_from_slice(b"]}");
     body
+}
+
+pub fn without_nulls(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    object
+}
+
+pub fn unless_empty<T>(list: &[T]) -> Option<&[T]> {
+    Some(list).filter(|list| !list.is_empty())
+}
+
+/// The id itself if the server takes it, or else nine letters and digits that always stand for it.
+pub fn call_id(id: &str, is_taken: impl Fn(&str) -> bool) -> Cow<'_, str> {
+    if is_taken(id) { id.into() } else { blake3::hash(id.as_bytes()).to_hex()[..9].to_owned().into() }
 }
 
 /// A call's arguments for sending back. Servers refuse a whole request over ones that are not JSON.

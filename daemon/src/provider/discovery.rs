@@ -1,4 +1,4 @@
-//! Asking a server how large a model's window is.
+//! Asking a server what a model can do.
 
 use serde_json::Value;
 
@@ -12,14 +12,22 @@ impl Model {
         if let Some(window) = listing::window_in(entry) {
             return Some(window);
         }
-        // llama.cpp and Ollama tell it beside `/v1`, not under it.
-        let beside = async |path| self.get_json(self.provider.base_url.join(path).ok()?).await.ok();
         if let Some(window) =
-            beside("/props").await.and_then(|props| props["default_generation_settings"]["n_ctx"].as_u64())
+            self.beside("/props").await.and_then(|props| props["default_generation_settings"]["n_ctx"].as_u64())
         {
             return Some(window);
         }
-        self.find_in(&beside("/api/ps").await?["models"])?["context_length"].as_u64()
+        self.find_in(&self.beside("/api/ps").await?["models"])?["context_length"].as_u64()
+    }
+
+    /// llama-server drops the tools without a word where the model's template has no place for them.
+    pub(super) async fn discover_tool_support(&self) -> Option<bool> {
+        self.beside("/props").await?["chat_template_caps"]["supports_tools"].as_bool()
+    }
+
+    /// llama.cpp and Ollama tell these things beside `/v1`, not under it.
+    async fn beside(&self, path: &str) -> Option<Value> {
+        self.get_json(self.provider.base_url.join(path).ok()?).await.ok()
     }
 
     fn find_in<'a>(&self, models: &'a Value) -> Option<&'a Value> {

@@ -38,26 +38,43 @@ const OVERFLOW: &[&str] = &[
     "input is too long",
     "reduce the length of the messages",
     "input tokens must be no more than",
+    "which is outside the range",
 ];
 const QUOTA: &[&str] = &[
     "insufficient_quota",
     "credit_balance_exhausted",
     "spend_limit_exceeded",
     "billing_not_active",
+    "credit balance is too low",
     "usage_limit_exceeded",
     "usage_not_included",
 ];
 const FILTER: &[&str] =
     &["content_filter", "content_policy", "invalid_prompt", "cyber_policy", "bio_policy", "policy_violation"];
 const NOT_ON_THIS_PLAN: &[&str] = &["user_not_eligible", "unsupported_capability", "route_not_supported"];
-const STALE_STATE: &[&str] =
-    &["invalid_encrypted_content", "items are not persisted", "was provided without its required"];
+const STALE_STATE: &[&str] = &[
+    "invalid_encrypted_content",
+    "items are not persisted",
+    "was provided without its required",
+    "bound to a different conversation",
+    "signature` in `thinking",
+];
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
     pub kind: Kind,
     pub message: String,
+    /// Where the provider answered with a bad status.
+    pub upstream: Option<Box<Upstream>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    pub status: u16,
+    /// Without the login's token.
+    pub body: String,
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,7 +101,7 @@ pub enum Kind {
 
 impl Failure {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), upstream: None }
     }
 
     pub(super) fn transient(message: impl Into<String>) -> Self {
@@ -93,6 +110,10 @@ impl Failure {
 
     pub(super) fn filtered() -> Self {
         Self::new(Kind::Filter, "the content filter stopped the reply")
+    }
+
+    pub(super) fn no_call() -> Self {
+        Self::transient("the model announced a tool call and sent none")
     }
 
     pub(super) fn unfinished() -> Self {
@@ -119,7 +140,9 @@ impl Failure {
             ("", _) => format!("HTTP {status}"),
             (message, _) => format!("HTTP {status}: {message}"),
         };
-        classify(Some(status.as_u16()), body, &message, wait_in_headers(headers))
+        let (status, wait) = (status.as_u16(), wait_in_headers(headers));
+        let upstream = Upstream { status, body: body.to_owned(), retry_after: wait.or_else(|| wait_in_text(body)) };
+        Self { upstream: Some(upstream.into()), ..classify(Some(status), body, &message, wait) }
     }
 
     /// An error that arrives inside a stream.
@@ -197,14 +220,14 @@ fn classify(status: Option<u16>, body: &str, message: &str, wait: Option<Duratio
         None | Some(408 | 409 | 500 | 502..) => Kind::Transient { wait },
         Some(_) => Kind::Rejected,
     };
-    let Some(wait) = wait.filter(|wait| *wait > MAX_WAIT) else { return Failure { kind, message } };
+    let Some(wait) = wait.filter(|wait| *wait > MAX_WAIT) else { return Failure::new(kind, message) };
     message += &format!(" (try again after {})", httpdate::fmt_http_date(SystemTime::now() + wait));
     let kind = match kind {
         Kind::RateLimit { .. } => Kind::Quota,
         Kind::Transient { .. } => Kind::Rejected,
         other => other,
     };
-    Failure { kind, message }
+    Failure::new(kind, message)
 }
 
 fn wait_in_headers(headers: &HeaderMap) -> Option<Duration> {
@@ -234,7 +257,7 @@ fn seconds(seconds: f64) -> Option<Duration> {
 fn window_in_text(body: &str) -> Option<u64> {
     static WINDOW: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
-            r"(?:length is|context size \(|tokens allowed \(|tokens >|no more than|model with|token limit:|n_ctx\W+) ?(\d{4,9})\b",
+            r"(?:length is|context size \(|tokens allowed \(|tokens >|no more than|model with|token limit:|\(max|n_ctx\W+) ?(\d{4,9})\b",
         )
         .expect("the pattern is valid")
     });

@@ -1,44 +1,58 @@
 //! Talking to models: one request, whatever the dialect, with its retries.
 
+mod adapt;
 mod chat;
 mod dialect;
 mod discovery;
 mod failure;
 mod gigachat;
+mod ledger;
 mod listing;
+mod messages;
 mod models;
 mod ollama;
 mod prompt;
-mod responses;
+mod relay;
+mod repair;
+pub mod responses;
+mod schema;
 mod transport;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use agentd_protocol::{
-    entry::{Content, Reply},
-    method::{LoginSource, Source},
+    entry::{Content, Repair, Reply, Usage},
+    method::{LoginSource, RequestKind, Source},
 };
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use reqwest::{Client, RequestBuilder, header};
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
 
-use self::{
-    dialect::{Dialect, Flow},
-    transport::MAX_JSON_BYTES,
-};
 pub use self::{
+    adapt::without_tags,
     failure::{Failure, Kind},
+    ledger::Ledger,
     models::Models,
     ollama::Import,
-    prompt::{Item, Message, Prompt, Tool},
+    prompt::{Item, Message, Prompt, Tools},
+    schema::Schema,
+};
+use self::{
+    dialect::{Dialect, Flow},
+    repair::Mender,
+    transport::MAX_JSON_BYTES,
 };
 use crate::{
     auth::{self, Access},
-    config::{Api, Provider},
+    config::{Api, Provider, Quirks, TextCalls, ToolSupport},
 };
 
 /// One model of one provider, ready to be asked.
@@ -48,7 +62,13 @@ pub struct Model {
     /// Marks the replies whose opaque state this model can read.
     pub issuer: String,
     pub access: Access,
-    has_tools: bool,
+    /// Changed only by `set_quirks`.
+    pub quirks: Quirks,
+    /// Stands for the issuer and the quirks: all that an item's encoded form depends on.
+    encoding: String,
+    /// The gateway key that asks.
+    key: Option<String>,
+    ledger: Arc<Ledger>,
     client: Client,
     /// The Ollama that the daemon runs for it, if any.
     server: Option<Arc<ollama::Server>>,
@@ -66,6 +86,12 @@ pub enum Purpose {
 pub trait Observer: Send {
     fn delta(&mut self, _source: Source, _text: &str) {}
 
+    /// More of the arguments of the reply's call number `index`, before any repair. Its id may yet change.
+    fn call(&mut self, _index: usize, _id: &str, _name: &str, _arguments: &str) {}
+
+    /// An event of the stream as it came, unless it is an error.
+    fn event(&mut self, _data: &str) {}
+
     /// The deltas so far are void, and the request is sent again after `delay`.
     fn retry(&mut self, _failure: &Failure, _delay: Duration) {}
 }
@@ -75,51 +101,82 @@ impl Observer for () {}
 impl Model {
     /// False for a model that can only chat. It is sent no tools, whatever the prompt offers.
     pub fn has_tools(&self) -> bool {
-        self.has_tools
+        self.quirks.tools != ToolSupport::None
+    }
+
+    pub fn sees_images(&self) -> bool {
+        self.quirks.images
+    }
+
+    /// Whether the model is known to need more than a request in its own dialect, passed on as it came.
+    pub fn repairs_apply(&self) -> bool {
+        let quirks = &self.quirks;
+        let rewrites =
+            [quirks.tool_namespace, quirks.short_call_ids, quirks.plain_instructions, quirks.alternate_roles];
+        let adds = [quirks.echo_reasoning, quirks.thought_signatures, quirks.starts_thinking];
+        quirks.tools != ToolSupport::Native
+            || quirks.text_calls == TextCalls::Fenced
+            || rewrites.contains(&true)
+            || adds.contains(&true)
     }
 
     /// Gets a whole reply, retrying what is worth retrying.
     pub async fn ask(&self, prompt: &Prompt, purpose: Purpose, observer: &mut dyn Observer) -> Result<Reply, Failure> {
-        let dialect = self.dialect();
-        let body = Bytes::from(match self.has_tools {
-            true => dialect.request(self, prompt),
-            false => dialect.request(self, &Prompt { tools: &[], ..prompt.clone() }),
-        });
         let mut retries = 0;
         loop {
-            let request = dialect.with_headers(self.post(dialect.path(), body.clone(), purpose), prompt);
-            match self.stream(request, observer).await {
+            match self.ask_once(prompt, purpose, observer).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => self.wait_to_retry(failure, &mut retries, observer).await?,
             }
         }
     }
 
+    /// One request: fitted to the model's quirks on the way out, and repaired on the way back.
+    pub async fn ask_once(
+        &self,
+        prompt: &Prompt,
+        purpose: Purpose,
+        observer: &mut dyn Observer,
+    ) -> Result<Reply, Failure> {
+        let (dialect, (adapted, repairs)) = (self.dialect(), adapt::adapt(&self.quirks, prompt));
+        let request = self.post(dialect.path(), dialect.request(self, &adapted).into(), purpose);
+        let (mut booking, mut mender) = (self.book(), Mender::new(&self.quirks, prompt, observer));
+        let streamed = self.stream(dialect.with_headers(request, prompt), &mut mender, &mut booking.usage).await;
+        let mut reply =
+            Reply { issuer: self.issuer.clone(), repairs, ..streamed.map_err(|failure| self.explain(failure))? };
+        dialect.amend(self, &adapted, &mut reply);
+        mender.finish(&mut reply);
+        make_call_ids_unique(&mut reply, prompt);
+
+        if reply.cut.is_none() && reply.calls().next().is_none() && reply.text().trim().is_empty() {
+            return Err(self.explain(Failure::transient("the model's reply was empty")));
+        }
+        booking.kind = if purpose == Purpose::Step { RequestKind::Step } else { RequestKind::Summary };
+        Ok(reply)
+    }
+
     /// Asks for one word, which proves the login and the model's name.
     pub async fn prove(&self) -> Result<(), Failure> {
-        let prompt = Prompt {
-            instructions: Item::new(0, Message::Instructions("Answer in one word.".into())),
-            tools: &[],
-            items: vec![Item::new(0, Message::User("Say OK.".into()))],
-            cache_key: "login".into(),
-            compact_at: None,
-        };
+        let prompt = Prompt::new("Answer in one word.", [Message::User("Say OK.".into())], "login");
         self.ask(&prompt, Purpose::Step, &mut ()).await.map(drop)
     }
 
     /// Has the provider compact the prompt. The reply holds the opaque items that stand for it.
     pub async fn compact(&self, prompt: &Prompt) -> Result<Reply, Failure> {
-        let body = Bytes::from(responses::compact_request(self, prompt));
+        let body = Bytes::from(responses::compact_request(self, &adapt::adapt(&self.quirks, prompt).0));
         let attempt = async || {
             let _slot = self.slots.acquire().await;
             let response = self.send(self.post("responses/compact", body.clone(), Purpose::Compaction)).await?;
-            responses::decode_compacted(&self.read_body(response, MAX_JSON_BYTES).await)
+            let reply = responses::decode_compacted(&self.read_body(response, MAX_JSON_BYTES).await)?;
+            let mut booking = self.book();
+            (booking.kind, booking.usage) = (RequestKind::Summary, reply.usage.unwrap_or_default());
+            Ok(reply)
         };
         let mut retries = 0;
         loop {
             match attempt().await {
                 Ok(reply) => return Ok(Reply { issuer: self.issuer.clone(), ..reply }),
-                Err(failure) => self.wait_to_retry(failure, &mut retries, &mut ()).await?,
+                Err(failure) => self.wait_to_retry(self.explain(failure), &mut retries, &mut ()).await?,
             }
         }
     }
@@ -131,7 +188,6 @@ impl Model {
         retries: &mut u32,
         observer: &mut dyn Observer,
     ) -> Result<(), Failure> {
-        let failure = self.explain(failure);
         let Some(delay) = failure.retry_delay(*retries).filter(|_| *retries < self.provider.max_retries) else {
             return Err(failure);
         };
@@ -142,29 +198,40 @@ impl Model {
         Ok(())
     }
 
-    async fn stream(&self, request: RequestBuilder, observer: &mut dyn Observer) -> Result<Reply, Failure> {
-        let _slot = self.slots.acquire().await;
+    /// `billed` is set even if the reply is no use.
+    async fn stream(
+        &self,
+        request: RequestBuilder,
+        observer: &mut dyn Observer,
+        billed: &mut Usage,
+    ) -> Result<Reply, Failure> {
+        let slot = self.slots.clone().acquire_owned().await;
         let _server = self.lease_server().await?;
         let mut events = self.events(request).await?;
         let mut decoder = self.dialect().decoder();
-        while let Some(data) = self.unless_idle(events.next()).await?.transpose()? {
-            if decoder.event(&data, observer)? == Flow::Done {
-                // Reading to the end lets the connection be used again.
-                tokio::spawn(timeout(Duration::from_secs(1), events.count()));
-                break;
+        let mut progressed = Instant::now();
+        loop {
+            // Most events are in the buffer already, and need no timer.
+            let next = match events.next().now_or_never() {
+                Some(next) => next,
+                None => self.unless_idle_since(progressed, events.next()).await?,
+            };
+            let Some(data) = next.transpose()? else { break };
+            let flow = decoder.event(&data, observer)?;
+            observer.event(&data);
+            match flow {
+                Flow::More => progressed = Instant::now(),
+                Flow::Idle => {}
+                Flow::Done => {
+                    // Reading to the end lets the connection be used again, and until then the provider counts it.
+                    tokio::spawn(async move { (timeout(Duration::from_secs(1), events.count()).await, slot) });
+                    break;
+                }
             }
         }
-
-        let reply = Reply { issuer: self.issuer.clone(), ..decoder.finish()? };
-        let says_something = reply.parts.iter().any(|part| match &part.content {
-            Content::Text { text } => !text.trim().is_empty(),
-            content => matches!(content, Content::Call(_)),
-        });
-        if says_something || reply.cut.is_some() {
-            Ok(reply)
-        } else {
-            Err(Failure::transient("the model's reply was empty"))
-        }
+        let usage = decoder.usage();
+        *billed = usage.unwrap_or_default();
+        Ok(Reply { usage, ..decoder.finish()? })
     }
 
     fn post(&self, path: &str, body: Bytes, purpose: Purpose) -> RequestBuilder {
@@ -202,8 +269,26 @@ impl Model {
         match self.provider.api {
             Api::Responses => &responses::Responses,
             Api::Chat => &chat::Chat,
+            Api::Messages => &messages::Messages,
             Api::Gigachat => &gigachat::Gigachat,
             Api::Ollama => &ollama::Ollama,
+        }
+    }
+}
+
+/// Some servers give no ids, or the same one every time.
+fn make_call_ids_unique(reply: &mut Reply, prompt: &Prompt) {
+    let is_used = |id: &str| {
+        prompt.items.iter().any(|item| matches!(&item.message, Message::Result { call_id, .. } if call_id == id))
+    };
+    let mut taken = HashSet::new();
+    for part in &mut reply.parts {
+        if let Content::Call(call) = &mut part.content
+            && (call.id.is_empty() || is_used(&call.id) || !taken.insert(call.id.clone()))
+        {
+            reply.repairs.extend((!call.id.is_empty()).then_some(Repair::CallIds));
+            // Nine letters or digits, as the strictest provider demands.
+            call.id = std::iter::repeat_with(fastrand::alphanumeric).take(9).collect();
         }
     }
 }

@@ -2,20 +2,25 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use agentd_protocol::{method::Env, paths::Paths, rpc::RpcError};
+use agentd_protocol::{
+    method::{Env, LoginSource},
+    paths::Paths,
+    rpc::RpcError,
+};
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{Failure, Model, ollama};
+use super::{Failure, Ledger, Model, ollama};
 use crate::{
     auth::{self, Access, Logins},
-    config::{Api, AuthKind, Config, Provider},
+    config::{Api, AuthKind, Config, Provider, Quirks, ToolSupport},
 };
 
 /// What all requests to a provider share: its login, its connections and its queue.
 pub struct Models {
     pub logins: Logins,
+    pub ledger: Arc<Ledger>,
     server: Arc<ollama::Server>,
     /// By provider and size, so that a changed setting gets a new queue.
     slots: Mutex<HashMap<(String, usize), Arc<Semaphore>>>,
@@ -23,7 +28,12 @@ pub struct Models {
 
 impl Models {
     pub fn new(paths: &Paths) -> Self {
-        Self { logins: Logins::new(paths), server: ollama::Server::new(paths).into(), slots: Mutex::default() }
+        Self {
+            logins: Logins::new(paths),
+            ledger: Ledger::new(paths).into(),
+            server: ollama::Server::new(paths).into(),
+            slots: Mutex::default(),
+        }
     }
 
     /// `model` is `PROVIDER/MODEL`, and `env` holds the variables of the client that wants it.
@@ -32,6 +42,16 @@ impl Models {
         let mut model = self.reach(provider, env)?;
         model.select(name).await.map_err(RpcError::from)?;
         Ok(model)
+    }
+
+    /// A built-in provider that the user has never touched is not contacted.
+    pub fn providers_in_use<'a>(&self, config: &'a Config, env: &Env) -> Vec<&'a Provider> {
+        let is_in_use = |provider: &&Provider| match self.logins.info(provider, env).login {
+            LoginSource::Missing => config.is_default(provider),
+            LoginSource::NotNeeded => config.is_default(provider) || provider.is_configured,
+            _ => true,
+        };
+        config.providers.values().filter(is_in_use).collect()
     }
 
     /// A provider by its login, with no model selected yet.
@@ -59,7 +79,10 @@ impl Models {
             provider: provider.clone(),
             name: String::new(),
             issuer: String::new(),
-            has_tools: true,
+            encoding: String::new(),
+            quirks: Quirks::default(),
+            key: None,
+            ledger: self.ledger.clone(),
             access,
             slots,
         })
@@ -72,11 +95,35 @@ impl Model {
         let endpoint = blake3::hash(format!("{:?} {}", provider.api, provider.public_url()).as_bytes());
         self.issuer = format!("{}/{name}#{}", provider.name, &endpoint.to_hex()[..8]);
         self.name = name.to_owned();
+        let mut quirks = provider.quirks(name);
+        // It takes an image only as a file that was uploaded before.
+        quirks.images &= provider.api != Api::Gigachat;
+        let mut has_tools = true;
         if provider.api == Api::Ollama {
             let abilities = self.abilities(name).await.map_err(|failure| self.explain(failure))?;
             self.provider.set_context_window(name, abilities.window);
-            self.has_tools = abilities.has_tools;
+            has_tools = abilities.has_tools;
+            quirks.images &= abilities.sees_images;
+            quirks.reasoning_effort &= abilities.thinks;
+        } else if quirks.tools == ToolSupport::Detect {
+            has_tools = self.discover_tool_support().await.unwrap_or(true);
         }
+        if let ToolSupport::Native | ToolSupport::Detect = quirks.tools {
+            quirks.tools = if has_tools { ToolSupport::Native } else { ToolSupport::Prompt };
+        }
+        self.set_quirks(quirks);
         Ok(())
+    }
+
+    /// For a program behind a gateway key. Its usage counts apart, and a tool named `shell` is its own.
+    pub fn for_key(mut self, key: &str) -> Self {
+        self.key = Some(key.to_owned());
+        self.set_quirks(Quirks { native_shell: false, ..self.quirks.clone() });
+        self
+    }
+
+    pub fn set_quirks(&mut self, quirks: Quirks) {
+        self.encoding = blake3::hash(format!("{} {quirks:?}", self.issuer).as_bytes()).to_hex()[..16].to_owned();
+        self.quirks = quirks;
     }
 }

@@ -1,6 +1,6 @@
 //! A request's way to the provider and back: the login, time limits and framing.
 
-use std::{future::Future, io};
+use std::{future::Future, io, time::Instant};
 
 use futures_util::{StreamExt, TryStreamExt, future, stream::BoxStream};
 use reqwest::{
@@ -86,11 +86,19 @@ impl Model {
         if let Some(server) = &server {
             let _ = request.url_mut().set_port(Some(server.port()));
         }
+        let has_version =
+            [request.headers(), &self.provider.headers].iter().any(|it| it.contains_key("anthropic-version"));
         let mut request =
             RequestBuilder::from_parts(self.client.clone(), request).headers(self.provider.headers.clone());
-        if let Some(token) = token {
-            request = request.bearer_auth(&token.value);
+        let is_messages = self.provider.api == Api::Messages;
+        if is_messages && !has_version {
+            request = request.header("anthropic-version", "2023-06-01");
         }
+        request = match token {
+            Some(token) if is_messages && !self.access.renews() => request.header("x-api-key", &token.value),
+            Some(token) => request.bearer_auth(&token.value),
+            None => request,
+        };
         if let Some(folder) = self.access.folder.as_ref().and_then(|folder| HeaderValue::try_from(folder).ok()) {
             request = request.header("openai-project", folder.clone()).header("x-folder-id", folder);
         }
@@ -122,8 +130,16 @@ impl Model {
     }
 
     pub(super) async fn unless_idle<T>(&self, progress: impl Future<Output = T>) -> Result<T, Failure> {
+        self.unless_idle_since(Instant::now(), progress).await
+    }
+
+    pub(super) async fn unless_idle_since<T>(
+        &self,
+        since: Instant,
+        progress: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
         let limit = self.provider.idle_timeout;
-        timeout(limit, progress).await.map_err(|_| {
+        timeout(limit.saturating_sub(since.elapsed()), progress).await.map_err(|_| {
             Failure::transient(format!(
                 "nothing came for {} s (a slow model needs a higher idle_timeout_secs)",
                 limit.as_secs()

@@ -25,14 +25,16 @@ pub fn open_child_folder(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
     Ok(openat(folder, name, FLAGS | OFlags::DIRECTORY, Mode::empty())?.into())
 }
 
+/// Opens a regular file.
+pub fn open_child(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+    let file = File::from(openat(folder, name, FLAGS, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
 /// Up to `limit` bytes of a regular file.
 pub fn read_child(folder: impl AsFd, name: &OsStr, limit: u64) -> io::Result<Vec<u8>> {
-    let file = File::from(openat(folder, name, FLAGS, Mode::empty())?);
-    let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut bytes = Vec::with_capacity(metadata.len().min(limit) as usize);
+    let file = open_child(folder, name)?;
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize);
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -1,7 +1,7 @@
 //! Starting and stopping a container, and asking its init for things.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io,
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
@@ -28,7 +28,7 @@ use super::{
     network::Network,
     wire::{self, Edit, Edited, Request},
 };
-use crate::approval::Approvals;
+use crate::{approval::Approvals, files, tables};
 
 /// The client's `PATH` is never searched: a command may have written to a folder on it.
 const BUBBLEWRAP_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/local/bin", "/bin", "/run/current-system/sw/bin"];
@@ -83,7 +83,10 @@ impl Container {
                 command.process_group(0);
                 (command, Some((mounts, prepared)))
             }
-            None => (Command::new(&program), None),
+            None => {
+                link_helper(policy).context("cannot prepare the conversation's folders")?;
+                (Command::new(&program), None)
+            }
         };
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         command.arg(init::SUBCOMMAND).env_clear().current_dir("/");
@@ -203,6 +206,13 @@ impl Container {
             .context("the container stopped")?;
         Ok(channel)
     }
+}
+
+fn link_helper(policy: &Policy) -> io::Result<()> {
+    let link = policy.helper_folder().join(tables::PROGRAM);
+    fs::create_dir_all(policy.helper_folder())?;
+    files::if_present(fs::remove_file(&link))?;
+    super::helper().map_or(Ok(()), |program| std::os::unix::fs::symlink(program, link))
 }
 
 fn find_bubblewrap(policy: &Policy) -> Result<PathBuf> {

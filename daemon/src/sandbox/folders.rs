@@ -16,7 +16,9 @@ const SCRATCH_LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 #[derive(Clone)]
 pub struct Folders {
     /// Lasts as long as the conversation.
-    pub(super) data: PathBuf,
+    pub data: PathBuf,
+    /// The daemon's own notes on that.
+    pub records: PathBuf,
     /// Holds the private `/tmp` and `$HOME`.
     scratch: PathBuf,
     /// What its turns changed in the workspace.
@@ -29,6 +31,7 @@ impl Folders {
         let root = if is_ephemeral { paths.state_dir.join("ephemeral") } else { paths.state_dir.clone() };
         Self {
             data: root.join("data").join(id),
+            records: root.join("records").join(id),
             scratch: root.join("scratch").join(id),
             changes: root.join("changes").join(id),
             is_ephemeral,
@@ -41,6 +44,11 @@ impl Folders {
 
     pub(super) fn home(&self) -> PathBuf {
         self.scratch.join("home")
+    }
+
+    /// Holds the helper, for commands that are not sandboxed.
+    pub(super) fn programs(&self) -> PathBuf {
+        self.scratch.join("bin")
     }
 
     pub(super) fn settings(&self) -> PathBuf {
@@ -67,7 +75,9 @@ impl Folders {
 
     /// Deletes them. The container must have stopped.
     pub fn remove(&self) -> io::Result<()> {
-        [&self.scratch, &self.changes, &self.data].into_iter().try_for_each(|folder| files::remove_tree(folder))
+        [&self.scratch, &self.changes, &self.data, &self.records]
+            .into_iter()
+            .try_for_each(|folder| files::remove_tree(folder))
     }
 
     /// Deletes what ephemeral conversations left when a daemon died. No turn may have started.
@@ -75,9 +85,9 @@ impl Folders {
         files::remove_tree(&paths.state_dir.join("ephemeral"))
     }
 
-    /// Deletes the scratch folders, caches, snapshots and undo records that have not been used for a week.
+    /// Deletes the scratch folders, caches, snapshots, undo records and stranded files that have not been used for a week.
     pub fn remove_idle_scratch(paths: &Paths, is_in_use: impl Fn(&str) -> bool) -> io::Result<()> {
-        let kinds = ["scratch", "caches", "snapshots", "changes"]
+        let kinds = ["scratch", "caches", "snapshots", "changes", "inbox", "spool"]
             .into_iter()
             .filter_map(|kind| fs::read_dir(paths.state_dir.join(kind)).ok());
         for folder in kinds.flatten() {

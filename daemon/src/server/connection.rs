@@ -1,6 +1,6 @@
 //! One client's connection: lines in, responses and events out.
 
-use std::{future::Future, sync::Arc};
+use std::{collections::HashSet, future::Future, sync::Arc};
 
 use agentd_protocol::{
     MAX_MESSAGE_BYTES, PROTOCOL_VERSION,
@@ -10,6 +10,7 @@ use agentd_protocol::{
 use anyhow::Result;
 use futures_util::StreamExt;
 use interprocess::local_socket::tokio::Stream;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::{
@@ -59,6 +60,7 @@ pub async fn serve(stream: Stream, api: Arc<Api>) {
 async fn read_requests(reader: impl AsyncRead + Unpin, mut client: Client, api: &Arc<Api>) {
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
     let slots = Arc::new(Semaphore::new(MAX_REQUESTS));
+    let followed = Arc::new(Mutex::new(HashSet::new()));
     let mut is_greeted = false;
     while let Some(line) = lines.next().await {
         let (id, method, params) = match parse(line) {
@@ -70,18 +72,26 @@ async fn read_requests(reader: impl AsyncRead + Unpin, mut client: Client, api: 
             }
         };
         if method == Hello::NAME {
+            let info = api.info();
+            if api.hands_over(&info) {
+                // The client is left waiting until the socket is gone, and then starts the next daemon.
+                return api.closing.cancelled().await;
+            }
             let hello = dispatch::parse_params(params.as_deref()).and_then(check_version);
             (is_greeted, client.is_person) = (hello.is_ok(), hello.as_ref().is_ok_and(|hello| hello.interactive));
-            client.respond(&id, &hello.map(|_| api.info())).await;
+            client.respond(&id, &hello.map(|_| info)).await;
         } else if is_greeted || [DaemonStatus::NAME, Stop::NAME].contains(&method.as_str()) {
             let Ok(slot) = slots.clone().acquire_owned().await else { break };
-            let (api, client) = (api.clone(), client.clone());
+            let request = api.requests.token();
+            let (api, client, followed) = (api.clone(), client.clone(), followed.clone());
             // A task of its own, so that a client that hangs up never leaves a request half done.
             tokio::spawn(async move {
                 let following = api.handle(Call { client: &client, id: &id, method: Some(&method), params }).await;
-                drop(slot);
-                if let Some((name, follower)) = following {
+                drop((slot, request));
+                // A second follower on one connection would send each entry twice.
+                if let Some((name, follower)) = following.filter(|(name, _)| followed.lock().insert(name.clone())) {
                     client.hung_up.run_until_cancelled(client.forward(&name, follower, &api)).await;
+                    followed.lock().remove(&name);
                 }
             });
         } else {

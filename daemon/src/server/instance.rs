@@ -3,9 +3,11 @@
 use std::{
     fs::{self, File, Permissions, TryLockError},
     io::Write,
+    net::TcpListener,
+    os::fd::{AsRawFd, RawFd},
     os::unix::{
         fs::{MetadataExt, PermissionsExt},
-        net::UnixStream,
+        net::{UnixListener, UnixStream},
     },
     path::{Path, PathBuf},
     thread,
@@ -14,16 +16,30 @@ use std::{
 
 use agentd_protocol::paths::Paths;
 use anyhow::{Context, Result, bail};
-use rustix::{fs::Mode, process};
+use rustix::{
+    fs::Mode,
+    process::{self, Resource, Rlimit},
+};
 
 /// Longer than a daemon takes to stop.
 const LOCK_WAIT: Duration = Duration::from_secs(45);
+
+/// A turn or a stream takes at least two, and the usual limit is 1024.
+const OPEN_FILES: u64 = 16_384;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Launch {
     Foreground,
     /// By a client, which reads stderr to its end: an error, or nothing once the socket is ready.
     Background,
+    /// By systemd, whose socket takes connections whether or not a daemon runs.
+    Activated,
+}
+
+/// The listeners that systemd hands over, in the order of the socket unit.
+pub struct Inherited {
+    pub socket: Option<UnixListener>,
+    pub gateway: Option<TcpListener>,
 }
 
 pub struct Instance {
@@ -34,10 +50,22 @@ pub struct Instance {
     resume_marker: PathBuf,
 }
 
+impl Inherited {
+    /// Closes every other descriptor, so it has to be the first thing that the process does.
+    pub fn take() -> Result<Self> {
+        let mut passed = listenfd::ListenFd::from_env();
+        let (socket, gateway) = (passed.take_unix_listener(0)?, passed.take_tcp_listener(1)?);
+        close_files_but([socket.as_ref().map(AsRawFd::as_raw_fd), gateway.as_ref().map(AsRawFd::as_raw_fd)]);
+        Ok(Self { socket, gateway })
+    }
+}
+
 impl Instance {
     /// Takes the lock. A background launch gets `None` where another daemon answers already.
     pub fn claim(paths: &Paths, launch: Launch) -> Result<Option<Self>> {
-        close_inherited_files();
+        let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
+        let current = current.map(|now| now.max(maximum.map_or(OPEN_FILES, |most| most.min(OPEN_FILES))));
+        let _ = process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
         process::umask(Mode::from_raw_mode(0o077));
         if launch == Launch::Background {
             // Fails only for the leader of a group, which a client's child is not.
@@ -63,11 +91,11 @@ impl Instance {
             }
             let holder = fs::read_to_string(&lock_path).unwrap_or_default();
             let (pid, holder_host) = holder.trim().split_once(' ').unwrap_or(("unknown", &host));
-            if paths.with_socket_address(|address| UnixStream::connect(address)).is_ok() {
-                match launch {
-                    Launch::Background => return Ok(None),
-                    Launch::Foreground => bail!("agentd is running already, with pid {pid}"),
-                }
+            let answers = || paths.with_socket_address(|address| UnixStream::connect(address)).is_ok();
+            match launch {
+                Launch::Background if answers() => return Ok(None),
+                Launch::Foreground if answers() => bail!("agentd is running already, with pid {pid}"),
+                _ => {}
             }
             // A daemon that has just taken the lock may not have written its name yet.
             let has_waited = deadline - Instant::now() < LOCK_WAIT - Duration::from_secs(1);
@@ -130,12 +158,14 @@ pub fn make_private(folder: &Path) -> Result<()> {
 
 /// A script's pipe or lock would otherwise stay open for the daemon's life, and reach its commands.
 #[allow(unsafe_code)]
-fn close_inherited_files() {
+fn close_files_but(kept: [Option<RawFd>; 2]) {
     let names = fs::read_dir("/dev/fd").into_iter().flatten().flatten().map(|file| file.file_name());
-    let descriptors: Vec<i32> =
-        names.filter_map(|name| name.to_str()?.parse().ok()).filter(|descriptor| *descriptor > 2).collect();
+    let descriptors: Vec<i32> = names
+        .filter_map(|name| name.to_str()?.parse().ok())
+        .filter(|descriptor| *descriptor > 2 && !kept.contains(&Some(*descriptor)))
+        .collect();
     for descriptor in descriptors {
-        // SAFETY: this runs first, on the only thread, so nothing in the process owns a descriptor.
+        // SAFETY: this runs first, on the only thread, so nothing in the process owns one of these.
         // The listing's own is closed already, and closing it again only fails.
         unsafe { libc::close(descriptor) };
     }

@@ -30,7 +30,7 @@ struct Rotating {
 
 impl Write for Rotating {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self.launch == Launch::Foreground {
+        if self.launch != Launch::Background {
             let _ = io::stderr().write_all(line);
         }
         if self.size + line.len() as u64 > MAX_FILE_BYTES {

@@ -7,7 +7,7 @@ mod logging;
 mod memory;
 mod socket;
 
-use std::{sync::Arc, time::Duration};
+use std::{io::Write, sync::Arc, time::Duration};
 
 use agentd_protocol::paths::Paths;
 use anyhow::Result;
@@ -18,13 +18,19 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 pub use self::instance::Launch;
-use self::{dispatch::Api, instance::Instance, socket::Socket};
+use self::{
+    dispatch::Api,
+    instance::{Inherited, Instance},
+    socket::Socket,
+};
 use crate::{
     config::Config,
     conversation::{Registry, Services},
+    files,
+    gateway::Gateway,
     provider::Models,
     sandbox::Folders,
-    store::Store,
+    store::{self, Store},
 };
 
 /// For commands to die, and turns to log their endings.
@@ -39,13 +45,18 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// Runs the daemon, or returns at once if another one serves these paths.
 pub fn run(launch: Launch) -> Result<()> {
     let paths = Paths::from_env()?;
+    let inherited = Inherited::take()?;
+    let launch = if inherited.socket.is_some() { Launch::Activated } else { launch };
     let Some(instance) = Instance::claim(&paths, launch)? else { return Ok(()) };
-    Config::load(&paths)?;
+    // systemd has nobody to tell, so there each request reports a mistake in the config.
+    if launch != Launch::Activated {
+        Config::load(&paths)?;
+    }
     logging::start(&paths, launch)?;
     // The daemon mostly waits, and each further thread costs memory.
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let served = runtime.block_on(serve(&paths, &instance));
+    let served = runtime.block_on(serve(&paths, &instance, inherited));
     if let Err(error) = &served {
         tracing::error!("{error:#}");
     }
@@ -54,7 +65,17 @@ pub fn run(launch: Launch) -> Result<()> {
     served
 }
 
-async fn serve(paths: &Paths, instance: &Instance) -> Result<()> {
+/// Replaces a damaged store with what can be read of it, and says what that was.
+pub fn repair_store() -> Result<()> {
+    let paths = Paths::from_env()?;
+    let _instance = Instance::claim(&paths, Launch::Foreground)?;
+    let repaired = store::repair(&paths.state_dir.join("store"))?;
+    // It may know of entries that are gone, and is built again when it is needed.
+    files::remove_tree(&paths.state_dir.join("index"))?;
+    Ok(writeln!(std::io::stdout(), "{repaired}")?)
+}
+
+async fn serve(paths: &Paths, instance: &Instance, inherited: Inherited) -> Result<()> {
     let mut signals =
         [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
     let store = Store::open(&paths.state_dir.join("store"))?;
@@ -63,14 +84,15 @@ async fn serve(paths: &Paths, instance: &Instance) -> Result<()> {
         tracing::warn!("cannot delete the folders of ephemeral conversations: {error}");
     }
     let registry = Arc::new(Registry::new(store.clone(), services.clone())?);
-    let mut socket = Socket::bind(paths)?;
+    let mut socket = Socket::open(paths, inherited.socket)?;
     registry.recover(instance.allow_resuming()?)?;
     tokio::spawn(memory::trim_when_quiet(services.clone()));
     tokio::spawn(remove_idle_scratch(paths.clone(), registry.clone()));
+    let gateway = Gateway::start(&services, &registry, inherited.gateway);
     instance.announce_ready()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "listening on {}", paths.socket().display());
 
-    let api = Arc::new(Api::new(registry, &services, store.clone()));
+    let api = Arc::new(Api::new(registry, &services, store.clone(), gateway.clone()));
     let connections = TaskTracker::new();
     let restart = async {
         services.suspend.cancelled().await;
@@ -102,7 +124,7 @@ async fn serve(paths: &Paths, instance: &Instance) -> Result<()> {
     let flushed = store.flush().await;
     api.closing.cancel();
     connections.close();
-    let _ = timeout(FAREWELL, connections.wait()).await;
+    let _ = timeout(FAREWELL, async { tokio::join!(connections.wait(), gateway.close()) }).await;
     tracing::info!("stopped");
     // Dropping sled after a failed write panics.
     std::mem::forget(store);

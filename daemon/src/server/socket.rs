@@ -1,6 +1,10 @@
 //! The listening socket, which admits only this user and comes back if something deletes it.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    os::{fd::OwnedFd, unix::net::UnixListener},
+    time::Duration,
+};
 
 use agentd_protocol::paths::Paths;
 use anyhow::{Context, Result};
@@ -8,6 +12,7 @@ use interprocess::local_socket::{
     GenericFilePath, ListenerOptions,
     tokio::{Listener, Stream, prelude::*},
 };
+use interprocess::os::unix::uds_local_socket;
 use tokio::{io::AsyncReadExt, net::unix::pipe, time::sleep};
 
 use super::instance::{self, Instance};
@@ -23,8 +28,14 @@ pub struct Socket {
 }
 
 impl Socket {
+    pub fn open(paths: &Paths, inherited: Option<UnixListener>) -> Result<Self> {
+        let Some(inherited) = inherited else { return Self::bind(paths) };
+        let listener = uds_local_socket::tokio::Listener::try_from(OwnedFd::from(inherited))?.into();
+        Ok(Self { paths: paths.clone(), listener, deletions: Deletions::watch(paths) })
+    }
+
     /// The caller holds the lock, so any socket that is there is stale.
-    pub fn bind(paths: &Paths) -> Result<Self> {
+    fn bind(paths: &Paths) -> Result<Self> {
         instance::make_private(&paths.socket_dir())?;
         files::if_present(fs::remove_file(paths.socket()))?;
         let deletions = Deletions::watch(paths);

@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agentd_protocol::{entry::TurnNumber, method::FileChange};
+use agentd_protocol::{
+    entry::TurnNumber,
+    method::{FileChange, Versions},
+};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -160,6 +163,11 @@ impl Recorded {
 
     pub fn diff(&self) -> Vec<FileChange> {
         self.changes.iter().filter_map(Change::diff).collect()
+    }
+
+    pub fn versions(&self, path: &str) -> Option<Versions> {
+        let Change { before, after, .. } = self.changes.iter().find(|change| change.name() == path)?;
+        Some(Versions { before: before.text().map(String::from), after: after.text().map(String::from) })
     }
 }
 

@@ -7,7 +7,6 @@ use std::{
     io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    time::{SystemTime, UNIX_EPOCH},
 };
 
 use agentd_protocol::paths::Paths;
@@ -82,7 +81,7 @@ pub fn walk(
         baseline,
         pack,
         abandoned,
-        now: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64,
+        now: (crate::clock::now() / 1000) as i64,
         total_bytes: 0,
         found: Walked { manifest: Manifest::with_capacity(previous.len()), ..Walked::default() },
     };

@@ -1,16 +1,12 @@
 //! What is known of a conversation without reading its log.
 
-use std::{
-    fmt,
-    path::PathBuf,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::{fmt, path::PathBuf};
 
 use agentd_protocol::entry::{Body, Entry, Seq, TurnNumber};
 use serde::{Deserialize, Serialize};
 
 use super::TurnStart;
-use crate::text;
+use crate::{clock::now, text};
 
 const TITLE_CHARS: usize = 60;
 
@@ -22,7 +18,7 @@ pub struct Id(pub(super) u64);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub id: Id,
-    /// A removed conversation whose entries a fork still shares has none.
+    /// None during an import, and once removed while a fork still shares the entries.
     pub(super) name: Option<String>,
     /// The conversation that holds the entries up to this number.
     pub(super) parent: Option<(Id, Seq)>,
@@ -103,9 +99,4 @@ impl fmt::Display for Id {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:016x}", self.0)
     }
-}
-
-/// Milliseconds since the Unix epoch.
-pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as u64)
 }

@@ -73,6 +73,12 @@ impl Index {
         self.0.execute("DELETE FROM conversations WHERE slot = ? AND last_seq = 0", [slot]).map(drop)
     }
 
+    /// Overwrites what has been forgotten, and returns its space.
+    pub fn shrink(&self) -> Result<()> {
+        self.0
+            .execute_batch("INSERT INTO chunks (chunks) VALUES ('optimize'); VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+    }
+
     /// The chunks that hold all the terms or, where those are fewer than `wanted`, any uncommon one.
     pub fn search(
         &self,

@@ -1,6 +1,10 @@
 //! One conversation's append-only log, on disk or in memory.
 
-use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::VecDeque,
+    ops::RangeInclusive,
+    sync::{Arc, OnceLock},
+};
 
 use agentd_protocol::entry::{Body, Entry, Outcome, Seq, Status, TurnNumber};
 use anyhow::{Context, Result, anyhow};
@@ -8,18 +12,28 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Header, Id, KeyHash, Store, Submitted, now, writer::Job};
+use super::{Header, Id, KeyHash, Store, Submitted, writer::Job};
+use crate::clock::now;
 
 /// At most one is appended to for a conversation at a time.
 pub struct Log {
     id: Id,
-    name: String,
+    name: Name,
     /// An ephemeral log has none, and so never lets go of its records.
     store: Option<Store>,
     /// The conversations that hold the first entries, nearest first, each with its last shared entry.
     ancestors: Vec<(Id, Seq)>,
     tail: Mutex<Tail>,
     saved: watch::Sender<Seq>,
+}
+
+/// The first name and each one since, so that a name can be borrowed without a lock.
+struct Name(String, OnceLock<Box<Name>>);
+
+impl Name {
+    fn latest(&self) -> &Self {
+        std::iter::successors(Some(self), |name| name.1.get().map(Box::as_ref)).last().unwrap_or(self)
+    }
 }
 
 struct Tail {
@@ -39,6 +53,11 @@ impl Log {
     /// A log that is stored from its first entry on.
     pub fn create(store: &Store, name: String) -> Arc<Self> {
         Self::new(Some(store), Header::new(name), Vec::new())
+    }
+
+    /// A stored log that nothing finds, lists or recovers until it is renamed.
+    pub fn unnamed(store: &Store) -> Arc<Self> {
+        Self::new(Some(store), Header { name: None, ..Header::new(String::new()) }, Vec::new())
     }
 
     pub fn ephemeral(name: String) -> Arc<Self> {
@@ -62,7 +81,7 @@ impl Log {
     fn new(store: Option<&Store>, header: Header, ancestors: Vec<(Id, Seq)>) -> Arc<Self> {
         Arc::new(Self {
             id: header.id,
-            name: header.name.clone().unwrap_or_default(),
+            name: Name(header.name.clone().unwrap_or_default(), OnceLock::new()),
             store: store.cloned(),
             ancestors,
             saved: watch::Sender::new(header.last_seq),
@@ -110,7 +129,17 @@ impl Log {
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        &self.name.latest().0
+    }
+
+    /// The name must be free. It is on disk after the store's next flush.
+    pub fn rename(self: &Arc<Self>, name: String) -> Result<()> {
+        let store = self.store.as_ref().context("an ephemeral conversation cannot be renamed")?;
+        let mut tail = self.tail.lock();
+        self.name.latest().1.get_or_init(|| Box::new(Name(name.clone(), OnceLock::new())));
+        tail.header.name = Some(name);
+        store.send(Job::Append { log: self.clone(), header: Box::new(tail.header.clone()), record: None });
+        Ok(())
     }
 
     pub fn is_ephemeral(&self) -> bool {
@@ -127,12 +156,17 @@ impl Log {
 
     /// Adds an entry, which can be read at once and is on disk within milliseconds.
     pub fn append(self: &Arc<Self>, turn: TurnNumber, body: Body) -> Result<Seq> {
-        self.push(turn, body, None, None)
+        self.push(turn, now(), body, None, None)
     }
 
     /// Adds a tool's result together with the whole output that it was cut from.
     pub fn append_with_output(self: &Arc<Self>, turn: TurnNumber, body: Body, output: Option<Bytes>) -> Result<Seq> {
-        self.push(turn, body, output, None)
+        self.push(turn, now(), body, output, None)
+    }
+
+    /// Adds an entry of another log, with its own time.
+    pub fn append_copy(self: &Arc<Self>, entry: Entry, output: Option<Bytes>) -> Result<Seq> {
+        self.push(entry.turn, entry.time.min(now()), entry.body, output, None)
     }
 
     /// Adds a turn's first entry and, in the same commit, the submit's key and request hashes.
@@ -143,22 +177,27 @@ impl Log {
         key: KeyHash,
         request: KeyHash,
     ) -> Result<Seq> {
-        self.push(turn, body, None, Some((key, request)))
+        self.push(turn, now(), body, None, Some((key, request)))
     }
 
     fn push(
         self: &Arc<Self>,
         turn: TurnNumber,
+        time: u64,
         body: Body,
         output: Option<Bytes>,
         submit: Option<(KeyHash, KeyHash)>,
     ) -> Result<Seq> {
         let mut tail = self.tail.lock();
         let seq = tail.header.last_seq + 1;
-        let entry = Entry { seq, turn, time: now(), body };
+        let entry = Entry { seq, turn, time, body };
         let submit = submit.map(|(key, request)| (key, Submitted { conversation: self.id, turn, seq, request }));
         let record = Record { json: serde_json::to_vec(&entry)?.into(), output, submit };
         tail.header.apply(&entry);
+        if tail.header.name.is_none() {
+            // An imported turn was not sent here, so it must not become what `--continue` goes on with.
+            tail.header.submitted = 0;
+        }
         tail.unsaved.push_back(record.clone());
         match &self.store {
             Some(store) => {
@@ -244,11 +283,13 @@ impl Log {
     }
 
     fn damaged(&self, seq: Seq, cause: anyhow::Error) -> anyhow::Error {
-        let name = &self.name;
+        let name = self.name();
         let way_out = match seq {
             0 | 1 => format!("`agentctl rm {name}` deletes the conversation"),
             _ => format!("`agentctl fork {name} --at {}` goes on from before it", seq - 1),
         };
-        anyhow!("entry {seq} of `{name}` is damaged ({cause:#}); {way_out}")
+        anyhow!(
+            "entry {seq} of `{name}` is damaged ({cause:#}); {way_out}, and `agentctl doctor --repair` keeps all but the damaged entries"
+        )
     }
 }

@@ -8,15 +8,18 @@ mod header;
 mod index;
 mod log;
 mod open;
+mod repair;
+mod rewrite;
 mod rows;
 mod search;
 mod terms;
 mod writer;
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
-    fs::File,
-    os::unix::fs::FileExt,
+    fs::{self, File},
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread,
@@ -25,11 +28,13 @@ use std::{
 use agentd_protocol::entry::{Seq, TurnNumber};
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{SetOnce, oneshot};
 
 pub use self::{
-    header::{Header, Id, now},
+    header::{Header, Id},
     log::Log,
+    repair::repair,
     rows::{KeyHash, Submitted},
     search::{Searcher, readable_text},
 };
@@ -48,14 +53,17 @@ pub struct Store {
 /// Read access, for any thread.
 #[derive(Clone)]
 struct Tables {
-    db: sled::Db,
+    /// Only a rewrite replaces it.
+    db: Arc<RwLock<sled::Db>>,
     folder: Arc<Path>,
+    /// The headers that were written or deleted, once somebody has asked.
+    changed: Arc<Mutex<Option<HashSet<Id>>>>,
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
         let (db, commits) = open::open(folder)?;
-        let tables = Tables { db, folder: folder.into() };
+        let tables = Tables::new(db, folder);
         let (jobs, inbox) = mpsc::channel();
         let failure = Arc::new(SetOnce::new());
         let writer = Writer::new(tables.clone(), commits, failure.clone())?;
@@ -81,10 +89,14 @@ impl Store {
         self.tables.get(&key::submit(hash))
     }
 
-    /// The conversation of this workspace that was last sent a turn. The empty path stands for none.
-    pub fn latest_in(&self, path_or_id: &OsStr) -> Result<Option<Id>> {
-        let newest = self.tables.db.scan_prefix(key::workspace(path_or_id)).values().next_back();
-        newest.map(|value| rows::decode(&value?)).transpose()
+    /// The names that start with `prefix`, in order.
+    pub fn names_from(&self, prefix: &str) -> impl Iterator<Item = Result<String>> + use<> {
+        self.tables.db.read().scan_prefix(key::name(prefix)).keys().map(|key| Ok(String::from_utf8(key?[1..].into())?))
+    }
+
+    /// This workspace's conversations, from the one that was last sent a turn. The empty path stands for none.
+    pub fn latest_in(&self, path_or_id: &OsStr) -> impl Iterator<Item = Result<Id>> + use<> {
+        self.tables.scan(&key::workspace(path_or_id)).rev()
     }
 
     /// The conversations that have a turn running or queued.
@@ -92,14 +104,37 @@ impl Store {
         self.tables.scan(&[key::UNFINISHED]).collect()
     }
 
-    /// Every conversation, by name, so that a damaged header is listed rather than skipped.
+    /// Every conversation, with its name.
     pub fn list(&self) -> Result<Vec<(String, Result<Header>)>> {
-        let named = self.tables.db.scan_prefix([key::NAME]).map(|row| {
-            let (key, id) = row?;
-            let header = rows::decode(&id).and_then(|id| self.tables.header(id));
-            Ok((String::from_utf8_lossy(&key[1..]).into_owned(), header))
-        });
-        named.collect()
+        if let Ok(headers) = self.tables.scan(&[key::HEADER]).collect::<Result<Vec<Header>>>() {
+            return Ok(headers.into_iter().filter_map(|header| Some((header.name.clone()?, Ok(header)))).collect());
+        }
+        // Going by name is several times slower, but lists a damaged header rather than skipping it.
+        let header = |name: &str| self.tables.header(self.find(name)?.context("it is being removed")?);
+        self.names_from("").map(|name| name.map(|name| (name.clone(), header(&name)))).collect()
+    }
+
+    /// The conversations whose headers have changed since the last call.
+    pub fn take_changed(&self) -> HashSet<Id> {
+        self.tables.changed.lock().replace(HashSet::new()).unwrap_or_default()
+    }
+
+    /// `None` once it is removed.
+    pub fn named_header(&self, id: Id) -> Result<Option<(String, Header)>> {
+        Ok(self.tables.get::<Header>(&key::header(id))?.and_then(|header| Some((header.name.clone()?, header))))
+    }
+
+    /// Rewrites sled's file, which otherwise neither shrinks nor forgets. Writes wait meanwhile. No log
+    /// may be on its way to a name: one that has neither a name nor a fork is deleted.
+    pub async fn rewrite(&self) -> Result<()> {
+        let (done, rewritten) = oneshot::channel();
+        self.wait_for(Some(Job::Rewrite(done))).await?;
+        rewritten.await?
+    }
+
+    pub fn bytes_on_disk(&self) -> Result<u64> {
+        let files = fs::read_dir(&self.tables.folder)?.chain(fs::read_dir(self.tables.folder.join("bodies"))?);
+        Ok(files.filter_map(|file| file.ok()?.metadata().ok()).map(|file| file.blocks() * 512).sum())
     }
 
     /// Deletes a conversation. The entries that its forks share stay until those go too.
@@ -133,12 +168,19 @@ impl Store {
 }
 
 impl Tables {
-    fn get<T: serde::de::DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
-        self.db.get(key)?.map(|value| rows::decode(&value)).transpose()
+    fn new(db: sled::Db, folder: &Path) -> Self {
+        Self { db: Arc::new(RwLock::new(db)), folder: folder.into(), changed: Arc::default() }
     }
 
-    fn scan<T: serde::de::DeserializeOwned>(&self, prefix: &[u8]) -> impl Iterator<Item = Result<T>> + use<T> {
-        self.db.scan_prefix(prefix).values().map(|value| rows::decode(&value?))
+    fn get<T: serde::de::DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
+        self.db.read().get(key)?.map(|value| rows::decode(&value)).transpose()
+    }
+
+    fn scan<T: serde::de::DeserializeOwned>(
+        &self,
+        prefix: &[u8],
+    ) -> impl DoubleEndedIterator<Item = Result<T>> + use<T> {
+        self.db.read().scan_prefix(prefix).values().map(|value| rows::decode(&value?))
     }
 
     fn header(&self, id: Id) -> Result<Header> {

@@ -94,12 +94,14 @@ pub mod key {
 
     use super::{Id, KeyHash, Seq};
 
-    pub const NAME: u8 = b'n';
+    pub const HEADER: u8 = b'h';
     pub const UNFINISHED: u8 = b'u';
     pub const COMMITS: u8 = b'c';
+    /// Those of [`indexes`](super::indexes).
+    pub const INDEXES: [u8; 4] = [b'n', b'w', UNFINISHED, b'f'];
 
     pub fn header(id: Id) -> Vec<u8> {
-        tagged(b'h', &id.0.to_be_bytes())
+        tagged(HEADER, &id.0.to_be_bytes())
     }
 
     pub fn entry(id: Id, seq: Seq) -> Vec<u8> {
@@ -107,7 +109,7 @@ pub mod key {
     }
 
     pub fn name(name: &str) -> Vec<u8> {
-        tagged(NAME, name.as_bytes())
+        tagged(b'n', name.as_bytes())
     }
 
     pub fn submit(hash: &KeyHash) -> Vec<u8> {
@@ -128,5 +130,31 @@ pub mod key {
 
     fn tagged(tag: u8, rest: &[u8]) -> Vec<u8> {
         [&[tag], rest].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With the checksum made to fit, so that the decoder itself meets the damage.
+    #[test]
+    fn a_damaged_row_is_refused_or_read_and_never_aborts_the_process() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let row = Row { entry: Stored::Inline(vec![7; 40]), output: None, submit: Some([1; 16]) };
+        let rows = [encode(&row).unwrap(), encode(&Header::new("name".into())).unwrap()];
+        let mut refused = 0;
+        for _ in 0..50_000 {
+            let whole = &rows[random.usize(..2)];
+            let mut body = whole[5..].to_vec();
+            let start = random.usize(..body.len());
+            body[start] ^= random.u8(1..);
+            assert!(decode::<()>(&[&whole[..5], &body].concat()).is_err());
+
+            body.splice(start..start, std::iter::repeat_n(random.u8(250..), random.usize(..9)));
+            let fitted = [&[FORMAT][..], &checksum(&body), &body].concat();
+            refused += usize::from(decode::<Row>(&fitted).is_err() & decode::<Header>(&fitted).is_err());
+        }
+        assert!(refused > 1000);
     }
 }

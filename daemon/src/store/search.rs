@@ -143,6 +143,11 @@ impl Searcher {
         spawn_blocking(purge).await?
     }
 
+    pub async fn shrink(self: &Arc<Self>) -> Result<()> {
+        let searcher = self.clone();
+        spawn_blocking(move || searcher.with_index(&[], Index::shrink)).await?
+    }
+
     /// Runs `work` once the index has all of `logs`. A damaged index is built anew.
     fn with_index<T>(&self, logs: &[Arc<Log>], work: impl Fn(&Index) -> rusqlite::Result<T>) -> Result<T> {
         let attempt = || -> Result<T> {
@@ -235,7 +240,7 @@ fn read(log: &Log, seq: Seq) -> Result<(String, bool)> {
             (text, result.name != UNINDEXED_TOOL)
         }
         Body::Instructions { text, outline, .. } => (whole(text)?, outline),
-        Body::Pinned { text } => (text, true),
+        Body::Pinned { text } | Body::Steered { text, .. } | Body::Attached { text, .. } => (text, true),
         Body::Compaction(compaction) => (compaction.summary, false),
         other => (serde_json::to_string(&other)?, false),
     })

@@ -19,7 +19,8 @@ use tokio::sync::{SetOnce, oneshot};
 use super::{
     Header, Id, Log, Tables,
     log::Record,
-    open::COMMITS_FILE,
+    open::{self, COMMITS_FILE},
+    rewrite,
     rows::{self, Row, Stored, key},
 };
 use crate::files;
@@ -31,13 +32,15 @@ const GATHER: Duration = Duration::from_millis(3);
 const MAX_GROUP: usize = 256;
 
 pub enum Job {
-    /// Writes the header as it stands after the record. A new fork has no record.
+    /// Writes the header as it stands after the record. A new fork or name has no record.
     Append {
         log: Arc<Log>,
         header: Box<Header>,
         record: Option<Record>,
     },
     Remove(Id),
+    /// Its failure leaves the store as it was.
+    Rewrite(oneshot::Sender<Result<()>>),
     /// Commits now.
     Sync(Option<oneshot::Sender<()>>),
 }
@@ -59,10 +62,14 @@ impl Writer {
         Ok(Self { tables, db_file, commits: Cell::new(commits), commits_file, failure })
     }
 
-    pub fn run(self, inbox: &Receiver<Job>) {
+    pub fn run(mut self, inbox: &Receiver<Job>) {
         while let Some(group) = next_group(inbox) {
-            let committed = panic::catch_unwind(AssertUnwindSafe(|| self.commit(&group)));
-            if let Err(error) = committed.unwrap_or_else(|_| Err(anyhow!("its files are damaged"))) {
+            let mut jobs = group.into_iter();
+            let done = panic::catch_unwind(AssertUnwindSafe(|| {
+                self.commit(jobs.as_slice())?;
+                jobs.try_for_each(|job| self.finish(job))
+            }));
+            if let Err(error) = done.unwrap_or_else(|_| Err(anyhow!("its files are damaged"))) {
                 let folder = self.tables.folder.display();
                 let _ = self.failure.set(format!(
                     "cannot write to the store in {folder}: {error:#}. If the disk is full, free some space and \
@@ -70,14 +77,33 @@ impl Writer {
                 ));
                 return;
             }
-            for job in group {
-                match job {
-                    Job::Append { log, header, .. } => log.saved(header.last_seq),
-                    Job::Sync(Some(done)) => drop(done.send(())),
-                    Job::Sync(None) | Job::Remove(_) => {}
-                }
-            }
         }
+    }
+
+    fn finish(&mut self, job: Job) -> Result<()> {
+        match job {
+            Job::Append { log, header, .. } => log.saved(header.last_seq),
+            Job::Rewrite(done) => {
+                self.remove_unreachable()?;
+                let prepared = rewrite::prepare(&self.tables.db.read(), &self.tables.folder);
+                if prepared.is_ok() {
+                    rewrite::finish(&self.tables.folder)?;
+                    let (db, _) = open::open_whole(&self.tables.folder)?;
+                    *self.tables.db.write() = db;
+                    self.db_file = File::open(self.tables.folder.join("db"))?;
+                }
+                let _ = done.send(prepared);
+            }
+            Job::Sync(Some(done)) => drop(done.send(())),
+            Job::Sync(None) | Job::Remove(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Deletes what a crash has left of an import or a removal.
+    fn remove_unreachable(&self) -> Result<()> {
+        let unnamed = self.tables.scan::<Header>(&[key::HEADER]).flatten().filter(|header| header.name.is_none());
+        unnamed.map(|header| header.id).collect::<Vec<_>>().into_iter().try_for_each(|id| self.remove(id))
     }
 
     fn commit(&self, group: &[Job]) -> Result<()> {
@@ -99,12 +125,12 @@ impl Writer {
             }
         }
         if !headers.is_empty() {
-            for (id, header) in headers {
-                self.replace_header(&mut batch, id, Some(header))?;
+            for (id, header) in &headers {
+                self.replace_header(&mut batch, *id, Some(header))?;
             }
             // A row must never reach the disk before the body that it points to.
             bodies.sync()?;
-            self.apply(batch)?;
+            self.apply(batch, headers.into_keys())?;
         }
         for job in group {
             if let Job::Remove(id) = job {
@@ -114,12 +140,16 @@ impl Writer {
         Ok(())
     }
 
-    fn apply(&self, mut batch: Batch) -> Result<()> {
+    fn apply(&self, mut batch: Batch, changed: impl IntoIterator<Item = Id>) -> Result<()> {
         self.commits.update(|commits| commits + 1);
         batch.insert(&[key::COMMITS], rows::encode(&self.commits.get())?);
-        self.tables.db.apply_batch(batch)?;
-        self.tables.db.flush()?;
+        let db = self.tables.db.read();
+        db.apply_batch(batch)?;
+        db.flush()?;
         self.db_file.sync_data()?;
+        if let Some(known) = &mut *self.tables.changed.lock() {
+            known.extend(changed);
+        }
         // The commit stands even if this fails, which only makes the check at the next start weaker.
         let _ = self.commits_file.write_all_at(format!("{:20}\n", self.commits.get()).as_bytes(), 0);
         Ok(())
@@ -171,7 +201,7 @@ impl Writer {
             header.title.clear();
             header.last_seq = shared.unwrap_or(inherited);
             self.replace_header(&mut batch, id, shared.map(|_| &header))?;
-            self.apply(batch)?;
+            self.apply(batch, [id])?;
 
             let path = self.tables.bodies(id);
             files::if_present(match bodies_end {

@@ -1,10 +1,11 @@
 //! `edit`: create files and replace text in them. The container's init does the work.
 
+use agentd_protocol::prompt::Tool;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Finished, Toolbox};
-use crate::{provider::Tool, sandbox::Edit};
+use crate::sandbox::Edit;
 
 pub const NAME: &str = "edit";
 
@@ -12,8 +13,8 @@ pub fn definition() -> Tool {
     let text = json!({"type": "string"});
     let edit = json!({"type": "object", "properties": {"path": text, "old": text, "new": text, "all": {"type": "boolean"}}, "required": ["path", "new"]});
     Tool {
-        name: NAME,
-        description: "Replace exact text, which must be unique unless all is set. Without old, write the whole file. All edits are made, or none.",
+        name: NAME.into(),
+        description: "Replace exact text, which must be unique unless all is set. Without old, write the whole file. All edits are made, or none.".into(),
         parameters: json!({"type": "object", "properties": {"edits": {"type": "array", "items": edit}}, "required": ["edits"]}),
     }
 }

@@ -2,6 +2,7 @@
 
 mod capture;
 mod edit;
+mod mcp;
 mod plan;
 mod process;
 mod recall;
@@ -18,14 +19,20 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::workbench::Workbench;
 use crate::{
-    provider::Tool,
+    provider::Tools,
     sandbox::Policy,
     store::{Log, Searcher},
 };
 
 /// In an order that never changes, so that the provider's cache holds.
-pub static DEFINITIONS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
-    vec![shell::definition(), process::definition(), edit::definition(), plan::definition(), recall::definition()]
+pub static DEFINITIONS: LazyLock<Tools> = LazyLock::new(|| {
+    Tools::new(vec![
+        shell::definition(),
+        process::definition(),
+        edit::definition(),
+        plan::definition(),
+        recall::definition(),
+    ])
 });
 
 /// What the calls of one step have to work with.
@@ -69,9 +76,14 @@ impl Toolbox<'_> {
                 edit::NAME => edit::run(self, parse(arguments)?).await,
                 plan::NAME => plan::run(parse(arguments)?),
                 recall::NAME => recall::run(self, parse(arguments)?).await,
-                unknown => {
-                    let names: Vec<_> = DEFINITIONS.iter().map(|tool| tool.name).collect();
-                    Err(format!("there is no tool `{unknown}`; the tools are {}", names.join(", ")))
+                name => {
+                    let servers = &self.workbench.mcp_servers;
+                    let Some((server, tool)) = servers.route(name) else {
+                        let names: Vec<_> =
+                            DEFINITIONS.iter().map(|tool| tool.name.as_str()).chain(servers.names()).collect();
+                        return Err(format!("there is no tool `{name}`; the tools are {}", names.join(", ")));
+                    };
+                    Box::pin(mcp::run(self, server, tool, parse(arguments)?)).await
                 }
             }
         };

@@ -1,11 +1,11 @@
 //! `plan`: the model's list of steps, which the user sees and a compaction keeps.
 
 use agentd_protocol::entry::PlanStep;
+use agentd_protocol::prompt::Tool;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Finished;
-use crate::provider::Tool;
 
 pub const NAME: &str = "plan";
 
@@ -21,8 +21,8 @@ pub fn definition() -> Tool {
     let step =
         json!({"type": "object", "properties": {"text": {"type": "string"}, "status": status}, "required": ["text"]});
     Tool {
-        name: NAME,
-        description: "Set your whole plan. The user sees it.",
+        name: NAME.into(),
+        description: "Set your whole plan. The user sees it.".into(),
         parameters: json!({"type": "object", "properties": {"steps": {"type": "array", "items": step}}, "required": ["steps"]}),
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use agentd_protocol::prompt::Tool;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, time::timeout};
 
 use super::{Finished, Toolbox};
-use crate::provider::Tool;
 
 pub const NAME: &str = "process";
 
@@ -28,8 +28,8 @@ pub struct Arguments {
 
 pub fn definition() -> Tool {
     Tool {
-        name: NAME,
-        description: "Get a process's new output once it exits or after wait_ms (default 1000). Can first write to it, or stop it.",
+        name: NAME.into(),
+        description: "Get a process's new output once it exits or after wait_ms (default 1000). Can first write to it, or stop it.".into(),
         parameters: json!({
             "type": "object",
             "properties": {

@@ -1,11 +1,12 @@
 //! `recall`: search and read the whole log, whatever has left the context.
 
 use agentd_protocol::entry::Seq;
+use agentd_protocol::prompt::Tool;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Finished, Toolbox};
-use crate::{provider::Tool, store, text};
+use crate::{store, text};
 
 pub const NAME: &str = "recall";
 
@@ -20,8 +21,8 @@ pub struct Arguments {
 
 pub fn definition() -> Tool {
     Tool {
-        name: NAME,
-        description: "Search this conversation's whole log, with compacted and omitted output, by a few keywords. Or read entry seq from offset.",
+        name: NAME.into(),
+        description: "Search this conversation's whole log, with compacted and omitted output, by a few keywords. Or read entry seq from offset.".into(),
         parameters: json!({
             "type": "object",
             "properties": {"query": {"type": "string"}, "seq": {"type": "integer"}, "offset": {"type": "integer"}},

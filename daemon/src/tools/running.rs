@@ -180,6 +180,10 @@ impl Background {
         tasks.len() >= MAX_BACKGROUND && ended.and_then(|id| tasks.remove(&id)).is_none()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().tasks.is_empty()
+    }
+
     pub fn clear(&self) {
         self.0.lock().tasks.clear();
     }

@@ -2,13 +2,13 @@
 
 use std::{sync::LazyLock, time::Duration};
 
+use agentd_protocol::prompt::Tool;
 use agentd_protocol::{approval::Subject, entry::SandboxMode};
 use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Finished, Toolbox, positive, running::Running};
-use crate::provider::Tool;
 
 pub const NAME: &str = "shell";
 
@@ -31,8 +31,8 @@ pub struct Arguments {
 
 pub fn definition() -> Tool {
     Tool {
-        name: NAME,
-        description: "Run a bash command in a new shell in the workspace. Without timeout_ms, one that takes over 30 s goes on as a process.",
+        name: NAME.into(),
+        description: "Run a bash command in a new shell in the workspace. Without timeout_ms, one that takes over 30 s goes on as a process.".into(),
         parameters: json!({
             "type": "object",
             "properties": {
@@ -119,7 +119,7 @@ async fn obstacle(toolbox: &Toolbox<'_>, command: &str, finished: &Finished) -> 
 }
 
 /// A read-only turn stays one, whatever was granted before.
-async fn ask(toolbox: &Toolbox<'_>, subject: Subject) -> Result<(), String> {
+pub async fn ask(toolbox: &Toolbox<'_>, subject: Subject) -> Result<(), String> {
     let approvals = &toolbox.workbench.approvals;
     let answer = match toolbox.policy.mode {
         SandboxMode::ReadOnly => Err(approvals.refuse(subject, NEEDS_WORKSPACE_MODE)),

@@ -1,4 +1,4 @@
-//! A conversation's containers, and the commands that go on running in them.
+//! A conversation's containers, the commands that go on running in them, and its MCP servers.
 
 use std::sync::Arc;
 
@@ -9,12 +9,14 @@ use tokio::sync::OnceCell;
 use super::running::Background;
 use crate::{
     approval::Approvals,
+    equipment::mcp,
     sandbox::{Container, Policy},
 };
 
 pub struct Workbench {
     pub(super) approvals: Arc<Approvals>,
     pub(super) background: Background,
+    pub mcp_servers: mcp::Servers,
     container: Option<Container>,
     may_write_git: bool,
     /// For the commands that the user lets out of the sandbox.
@@ -26,6 +28,7 @@ impl Workbench {
         Self {
             approvals,
             background: Background::default(),
+            mcp_servers: mcp::Servers::default(),
             container: None,
             may_write_git: false,
             outside: OnceCell::new(),
@@ -66,6 +69,18 @@ impl Workbench {
         Ok(notices)
     }
 
+    /// Runs a script of our own in the prepared container, and returns its exit code.
+    pub async fn run(&self, policy: &Policy, script: &str, mut on_line: impl FnMut(&str)) -> Result<i32> {
+        let mut process = self.container().map_err(anyhow::Error::msg)?.spawn(policy, script, false).await?;
+        let mut unread = Vec::new();
+        let on_output = |bytes: &[u8]| {
+            unread.extend_from_slice(bytes);
+            let end = unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+            String::from_utf8_lossy(unread.drain(..end).as_slice()).lines().for_each(&mut on_line);
+        };
+        Ok(process.wait(on_output).await?.code)
+    }
+
     /// After a step's commands. Returns notices.
     pub fn inspect(&self) -> Vec<String> {
         let found = self.container.iter().flat_map(Container::guard_repository);
@@ -92,9 +107,9 @@ impl Workbench {
         self.container.is_some()
     }
 
-    /// Stops the containers, unless something is still running in them.
+    /// Stops the containers, unless something is still running in them, or has ended with its output unread.
     pub async fn stop_if_idle(&mut self) {
-        if self.processes().await.is_empty() {
+        if self.background.is_empty() && self.processes().await.is_empty() {
             self.stop().await;
         }
     }

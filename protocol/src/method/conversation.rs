@@ -2,36 +2,48 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Done, Env, methods};
 use crate::{
     approval::{Answer, Grant},
-    entry::{Author, Permits, SandboxMode, Seq, TurnNumber, Usage},
+    entry::{Author, Permits, SandboxMode, Seq, Terms, TurnNumber, Usage},
+    equipment::Wanted,
 };
 
 methods! {
     "turn/submit": Submit => Receipt,
+    "turn/steer": Steer => Receipt,
     "turn/cancel": Cancel => Cancelled,
     "conversation/follow": Follow => Receipt,
+    "conversation/latest": Latest => Receipt,
     "conversation/list": List => Vec<ConversationInfo>,
     "conversation/read": Read => Page,
     "conversation/fork": Fork => ConversationInfo,
+    "conversation/rename": Rename => ConversationInfo,
+    "conversation/export": Export => Page,
+    "conversation/import": Import => ConversationInfo,
     "conversation/remove": Remove => Done,
+    "conversation/prune": Prune => Pruned,
+    "conversation/prompts": RecentPrompts => Vec<String>,
     "conversation/search": Search => Vec<Hit>,
+    "workspace/files": WorkspaceFiles => Vec<String>,
     "context/compact": Compact => ContextReport,
     "context/report": Report => ContextReport,
+    "context/window": WindowOf => Window,
     "context/messages": Messages => Vec<ContextMessage>,
     "context/pins": Pins => Vec<Pin>,
     "changes/diff": Diff => Changes,
+    "changes/file": ChangedFile => Versions,
     "changes/undo": Undo => Changes,
     "approval/answer": Approve => Done,
     "approval/grants": Grants => Vec<Grant>,
 }
 
 /// Starts or queues a turn. The result comes once the turn is on disk.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Submit {
     /// Made by the client. A submit whose key is known returns the first one's turn.
@@ -46,6 +58,8 @@ pub struct Submit {
     pub cwd: Option<PathBuf>,
     pub sandbox: Option<SandboxMode>,
     pub permits: Permits,
+    pub terms: Terms,
+    pub equipment: Wanted,
     pub max_steps: Option<u32>,
     pub env: Env,
     pub umask: Option<u32>,
@@ -53,7 +67,7 @@ pub struct Submit {
     pub follow: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     #[default]
@@ -67,45 +81,64 @@ pub enum Target {
 }
 
 /// A turn, and the entry with which it begins.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub conversation: String,
     pub turn: TurnNumber,
     pub seq: Seq,
 }
 
+/// Says something to the running turn, whose model gets it at its next step. Fails if none runs.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Steer {
+    pub conversation: String,
+    pub text: String,
+}
+
 /// Returns once the turns have ended.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Cancel {
     pub conversation: String,
     /// The running turn and all that are queued, if absent.
     pub turn: Option<TurnNumber>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Cancelled {
     pub turns: Vec<TurnNumber>,
 }
 
 /// Sends the conversation's events until the connection closes. The result names the newest turn.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Follow {
     pub conversation: String,
     /// The start of the running turn, or else of the last one, if absent.
     pub from: Option<Seq>,
 }
 
-/// The newest come first.
-#[derive(Serialize, Deserialize)]
-pub struct List {}
+/// The conversation that `--continue` means, and its newest turn.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Latest {
+    pub workspace: Option<PathBuf>,
+}
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// The newest come first.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct List {
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ConversationInfo {
     pub name: String,
     /// The start of the first message.
     pub title: String,
-    /// `running`, `waiting` for an approval, or how the last turn ended.
+    /// `running`, `waiting`, or how the last turn ended.
     pub status: String,
+    /// What it is waiting for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     pub model: String,
     pub workspace: Option<PathBuf>,
     pub turns: TurnNumber,
@@ -114,20 +147,20 @@ pub struct ConversationInfo {
     pub updated: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Read {
     pub conversation: String,
     pub from: Option<Seq>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Page {
     pub entries: Vec<Box<RawValue>>,
     /// Where the next page starts, if there is one.
     pub next: Option<Seq>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Fork {
     pub conversation: String,
     pub name: Option<String>,
@@ -135,14 +168,86 @@ pub struct Fork {
     pub at: Option<Seq>,
 }
 
-/// Cancels the conversation's turns and deletes it.
-#[derive(Serialize, Deserialize)]
+/// Fails while a turn runs. The conversation's followers are sent `closed`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Rename {
+    pub conversation: String,
+    pub name: String,
+}
+
+/// Like `conversation/read`, but an entry that holds only part of a text has all of it in `whole_output`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Export {
+    pub conversation: String,
+    pub from: Option<Seq>,
+}
+
+/// Makes a conversation of exported entries. Only their history is taken, and none of their settings.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Import {
+    /// A file with an entry a line, by its absolute path.
+    pub file: PathBuf,
+    pub name: Option<String>,
+    /// As for `turn/submit`.
+    pub workspace: Option<PathBuf>,
+    pub cwd: Option<PathBuf>,
+}
+
+impl Import {
+    /// In the state folder, for a client's copy of piped input. A prune deletes what is left there.
+    pub const SPOOL_FOLDER: &str = "imports";
+}
+
+/// Deletes idle conversations, and rewrites the store without anything that was ever deleted.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Prune {
+    /// No conversation is deleted, if absent.
+    pub idle_secs: Option<u64>,
+    /// Changes nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Pruned {
+    pub removed: Vec<String>,
+    /// Of the store, without the conversations' own folders.
+    pub freed_bytes: u64,
+}
+
+/// The short messages that were last sent in a workspace, oldest first: a history for a line editor.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RecentPrompts {
+    pub workspace: Option<PathBuf>,
+}
+
+/// The paths in a workspace that `.gitignore` does not name, the shallowest first. A folder's ends in `/`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct WorkspaceFiles {
+    pub workspace: PathBuf,
+}
+
+/// A model's context window.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct WindowOf {
+    /// The default model, if absent.
+    pub model: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Window {
+    pub model: String,
+    pub tokens: u64,
+}
+
+/// Cancels the conversation's turns and deletes it. This takes a whole name, never the start of one.
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Remove {
     pub conversation: String,
 }
 
 /// The best matches come first.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Search {
     pub query: String,
     /// All of them, if absent.
@@ -150,7 +255,7 @@ pub struct Search {
     pub limit: usize,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Hit {
     pub conversation: String,
     pub seq: Seq,
@@ -160,7 +265,7 @@ pub struct Hit {
 }
 
 /// Compacts once the running turn, if any, has ended.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Compact {
     pub conversation: String,
     /// What the summary should dwell on.
@@ -169,13 +274,13 @@ pub struct Compact {
     pub env: Env,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub conversation: String,
 }
 
 /// What fills the window, in tokens.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ContextReport {
     pub model: String,
     pub window: u64,
@@ -191,13 +296,13 @@ pub struct ContextReport {
     pub compactions: Vec<PastCompaction>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ContextPart {
     pub name: String,
     pub tokens: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PastCompaction {
     pub seq: Seq,
     pub time: u64,
@@ -207,12 +312,12 @@ pub struct PastCompaction {
 }
 
 /// The context as the model would get it now.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Messages {
     pub conversation: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ContextMessage {
     /// `system`, `tools`, `user`, `assistant`, `reasoning`, `call`, `tool` or `opaque`.
     pub role: String,
@@ -221,21 +326,21 @@ pub struct ContextMessage {
 }
 
 /// Returns the pins, after adding or removing one.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Pins {
     pub conversation: String,
     pub add: Option<String>,
     pub remove: Option<Seq>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Pin {
     pub seq: Seq,
     pub text: String,
 }
 
 /// Selects the changes of one turn.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     /// The latest conversation of `cwd`, if absent.
     pub conversation: Option<String>,
@@ -244,7 +349,7 @@ pub struct Diff {
     pub turn: Option<TurnNumber>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Undo {
     #[serde(flatten)]
     pub changes: Diff,
@@ -253,7 +358,7 @@ pub struct Undo {
     pub partial: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
     pub conversation: String,
     /// Absent where no turn has changes on record.
@@ -261,7 +366,7 @@ pub struct Changes {
     pub files: Vec<FileChange>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct FileChange {
     pub path: String,
     /// `added`, `modified` or `deleted`; after an undo, `restored` or `skipped`.
@@ -270,8 +375,23 @@ pub struct FileChange {
     pub diff: String,
 }
 
+/// One of the files that `changes/diff` names.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ChangedFile {
+    pub conversation: String,
+    pub turn: TurnNumber,
+    pub path: String,
+}
+
+/// Each is empty where there was no file, and absent where it was binary or too large to keep.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Versions {
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
 /// The first answer wins. A later one is an error.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Approve {
     pub conversation: String,
     pub request: Seq,
@@ -279,7 +399,7 @@ pub struct Approve {
 }
 
 /// Returns the grants, after revoking these.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Grants {
     #[serde(default)]
     pub revoke: Vec<u64>,

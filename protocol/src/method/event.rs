@@ -1,8 +1,9 @@
 //! What the followers of a conversation are sent.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::entry::TurnNumber;
+use crate::entry::{TurnNumber, is_zero};
 
 /// The names of the notifications. The parameters of each are an [`Event`].
 pub mod notification {
@@ -14,7 +15,7 @@ pub mod notification {
     pub const CLOSED: &str = "closed";
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event<T> {
     pub conversation: String,
     #[serde(flatten)]
@@ -22,7 +23,7 @@ pub struct Event<T> {
 }
 
 /// A piece of something that is still being written. The entry that follows replaces it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Delta {
     pub turn: TurnNumber,
     #[serde(flatten)]
@@ -33,7 +34,7 @@ pub struct Delta {
     pub skipped_bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type")]
 pub enum Source {
     #[serde(rename = "text_delta")]
@@ -42,8 +43,7 @@ pub enum Source {
     Reasoning,
     #[serde(rename = "output_delta")]
     Output { call_id: String },
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+    /// Slow work of the daemon's own. Each line of the text is the percentage done.
+    #[serde(rename = "progress_delta")]
+    Progress { label: String },
 }

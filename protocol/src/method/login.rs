@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Done, Env, methods};
@@ -18,7 +19,7 @@ methods! {
 
 /// Signs in, proves the login and stores it. [`LoginStep`] notifications come until the result does,
 /// and closing the connection gives up. Whatever is left out is asked for, if a person can answer.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogIn {
     pub provider: Option<String>,
@@ -44,7 +45,7 @@ pub struct LogIn {
     pub env: Env,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum LoginStep {
     Say {
@@ -72,21 +73,21 @@ impl LoginStep {
     pub const NOTIFICATION: &str = "login/step";
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LoginAnswer {
     pub id: u64,
     /// Absent where nobody can answer.
     pub text: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LogOut {
     pub provider: String,
     #[serde(default)]
     pub env: Env,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LoggedOut {
     pub had_login: bool,
     /// Why the provider may still honour the login that is gone from here.
@@ -95,13 +96,13 @@ pub struct LoggedOut {
     pub login: LoginSource,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LoginStatus {
     #[serde(default)]
     pub env: Env,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Providers {
     pub config: PathBuf,
     /// The default model.
@@ -109,7 +110,7 @@ pub struct Providers {
     pub providers: Vec<ProviderInfo>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ProviderInfo {
     pub name: String,
     pub base_url: String,
@@ -125,7 +126,7 @@ pub struct ProviderInfo {
 }
 
 /// Where a turn would get its credential from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "source", rename_all = "snake_case")]
 pub enum LoginSource {
     Stored,
@@ -150,21 +151,21 @@ impl LoginSource {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct GetToken {
     pub provider: String,
     #[serde(default)]
     pub env: Env,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct FreshToken {
     pub token: String,
     /// In milliseconds since the Unix epoch.
     pub expires_at: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ListModels {
     /// Every provider that is in use, if absent.
     pub provider: Option<String>,
@@ -172,21 +173,21 @@ pub struct ListModels {
     pub env: Env,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct ModelList {
     pub models: Vec<ModelInfo>,
     /// One for each provider whose models are missing from the list.
     pub problems: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ModelInfo {
     pub provider: String,
     pub name: String,
     pub context_window: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Doctor {
     #[serde(default)]
     pub only_sandbox: bool,
@@ -194,7 +195,7 @@ pub struct Doctor {
     pub env: Env,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub check: String,
     pub ok: bool,

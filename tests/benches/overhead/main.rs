@@ -1,12 +1,17 @@
 //! What the daemon adds to a provider that takes no time, on a real disk, with syncs and the sandbox on.
 //!
-//! `cargo bench` runs every group, and `cargo bench -- turns` those whose names hold the word.
+//! `contrib/bench` runs it beside the peers. `cargo bench -- turns` runs the groups whose names hold the word.
 
+mod clients;
 mod compaction;
+mod contenders;
+mod files;
+mod gateway;
 mod history;
 mod logins;
 mod sandbox;
 mod turns;
+mod wide;
 
 use std::{
     path::Path,
@@ -17,12 +22,17 @@ use std::{
 use agentd_tests::{Api, Mock, World};
 
 fn main() {
-    let groups: [(&str, fn()); 5] = [
+    let groups: [(&str, fn()); 10] = [
         ("turns", turns::run),
+        ("stream", turns::stream),
         ("history", history::run),
         ("compaction", compaction::run),
         ("sandbox", sandbox::run),
         ("logins", logins::run),
+        ("files", files::run),
+        ("gateway", gateway::run),
+        ("clients", clients::run),
+        ("wide", wide::run),
     ];
     let words: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for (name, run) in

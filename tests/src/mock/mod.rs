@@ -6,6 +6,7 @@ mod http;
 mod reply;
 mod request;
 mod rules;
+mod yandex;
 
 use std::{
     collections::HashMap,
@@ -54,6 +55,9 @@ struct State {
     window: Option<usize>,
     pages: HashMap<String, Value>,
     is_lax: bool,
+    is_forgetful: bool,
+    /// How many replies had calls, if it misbehaves like Yandex.
+    yandex_calls: Option<usize>,
 }
 
 impl Mock {
@@ -109,9 +113,22 @@ impl Mock {
         self
     }
 
+    /// Filters a separate developer message, `<shell>` tags and a prefix of 18,000 characters, and leaks
+    /// every second call as text with broken quoting. A filtered request is no step.
+    pub fn like_yandex(self) -> Self {
+        self.state().yandex_calls = Some(0);
+        self
+    }
+
     /// Neither checks nor keeps requests, so that a benchmark measures the daemon.
     pub fn lax(self) -> Self {
         self.state().is_lax = true;
+        self.forgetful()
+    }
+
+    /// Keeps no requests, so that it can serve any number.
+    pub fn forgetful(self) -> Self {
+        self.state().is_forgetful = true;
         self
     }
 
@@ -142,7 +159,9 @@ impl Mock {
     }
 
     pub fn provider_table(&self, name: &str, api: Api) -> String {
-        format!("[providers.{name}]\napi = \"{}\"\nbase_url = \"{}\"\n", api.name(), self.url())
+        // Nothing else tells GigaChat's requests from Chat's.
+        let url = if api == Api::Gigachat { format!("{}/gigachat/v1", self.origin()) } else { self.url() };
+        format!("[providers.{name}]\napi = \"{}\"\nbase_url = \"{url}\"\n", api.name())
     }
 
     /// Every request to the model so far, summaries included.
@@ -247,21 +266,28 @@ impl Shared {
         if window.is_some() {
             request.tokens = request.count_tokens();
         }
-        let refusal = if is_lax { None } else { rules::check(&request, issuer, window).err() };
+        let is_filtered = self.state.lock().unwrap().yandex_calls.is_some() && yandex::is_filtered(&request);
+        let refusal = if is_lax || is_filtered { None } else { rules::check(&request, issuer, window).err() };
 
         let mut state = self.state.lock().unwrap();
         request.step = state.steps;
-        state.steps += usize::from(refusal.is_none() && !request.is_summary());
+        state.steps += usize::from(refusal.is_none() && !is_filtered && !request.is_summary());
         let request = Arc::new(request);
-        state.requests.extend((!is_lax).then(|| request.clone()));
+        let kept = (!state.is_forgetful).then(|| request.clone());
+        state.requests.extend(kept);
         state.refusals.extend(refusal.iter().map(|refusal| refusal.message.clone()));
         drop(state);
         self.changed.notify_all();
 
-        let reply = refusal.map_or_else(
-            || (self.script)(&request),
-            |refusal| Reply::error(refusal.status, refusal.code, &refusal.message),
-        );
+        let mut reply = match refusal {
+            Some(refusal) => Reply::error(refusal.status, refusal.code, &refusal.message),
+            None if is_filtered => Reply::text(yandex::REFUSAL).filtered(),
+            None => (self.script)(&request),
+        };
+        if let Some(calls) = self.state.lock().unwrap().yandex_calls.as_mut().filter(|_| reply.has_calls()) {
+            *calls += 1;
+            reply = if *calls % 2 == 0 { reply.leaking(*calls % 4 == 0) } else { reply };
+        }
         (request, reply)
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::{LazyLock, OnceLock},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tiktoken_rs::CoreBPE;
 
 use super::http::Http;
@@ -14,6 +14,8 @@ use super::http::Http;
 pub enum Api {
     Responses,
     Chat,
+    Messages,
+    Gigachat,
 }
 
 pub struct Request {
@@ -29,7 +31,7 @@ pub struct Request {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
-    /// `system`, `user`, `assistant`, `call` or `tool`.
+    /// `system`, `developer`, `user`, `image`, `assistant`, `call` or `tool`.
     pub role: &'static str,
     /// A call's arguments, or else the content.
     pub text: String,
@@ -39,16 +41,22 @@ pub struct Message {
 impl Api {
     pub const ALL: [Self; 2] = [Self::Responses, Self::Chat];
 
+    pub const EVERY: [Self; 4] = [Self::Responses, Self::Chat, Self::Messages, Self::Gigachat];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Responses => "responses",
             Self::Chat => "chat",
+            Self::Messages => "messages",
+            Self::Gigachat => "gigachat",
         }
     }
 
     pub(super) fn of(http: &Http) -> Option<Self> {
         match http.path.rsplit_once("/v1/").filter(|_| http.method == "POST")?.1 {
             "responses" | "responses/compact" => Some(Self::Responses),
+            "messages" => Some(Self::Messages),
+            "chat/completions" if http.path.starts_with("/gigachat/") => Some(Self::Gigachat),
             "chat/completions" => Some(Self::Chat),
             _ => None,
         }
@@ -83,10 +91,17 @@ impl Request {
 
     pub fn messages(&self) -> &[Message] {
         self.messages.get_or_init(|| {
+            let instructions = ["instructions", "system"].iter().filter_map(|key| self.json().get(key));
             let instructions =
-                self.json()["instructions"].as_str().map(|text| message("system", &text.into(), &Value::Null));
-            instructions.into_iter().chain(self.items().iter().flat_map(read_item)).collect()
+                instructions.filter(|text| !text.is_null()).map(|text| message("system", text, &Value::Null));
+            instructions.chain(self.items().iter().enumerate().flat_map(read_item)).collect()
         })
+    }
+
+    /// Only from the start of the body, so that a benchmark's mock need not parse all of it.
+    pub(super) fn has_native_shell(&self) -> bool {
+        String::from_utf8_lossy(&self.body[..self.body.len().min(8192)])
+            .contains(r#"{"environment":{"type":"local"},"type":"shell"}"#)
     }
 
     pub fn last(&self) -> &Message {
@@ -106,9 +121,13 @@ impl Request {
         self.messages().iter().map(|message| message.text.as_str()).collect::<Vec<_>>().join("\n")
     }
 
+    pub fn tools(&self) -> &Value {
+        &self.json()[if self.api == Api::Gigachat { "functions" } else { "tools" }]
+    }
+
     pub fn count_tokens(&self) -> usize {
         let messages = self.messages().iter().map(|message| count_tokens(&message.text) + 4);
-        messages.sum::<usize>() + count_tokens(&self.json()["tools"].to_string())
+        messages.sum::<usize>() + count_tokens(&self.tools().to_string())
     }
 }
 
@@ -117,25 +136,47 @@ pub fn count_tokens(text: &str) -> usize {
     TOKENIZER.count_ordinary(text)
 }
 
-fn read_item(item: &Value) -> Vec<Message> {
-    let calls = item["tool_calls"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|call| message("call", &call["function"]["arguments"], &call["id"]));
-    match item["role"].as_str().or(item["type"].as_str()).unwrap() {
-        "function_call" => vec![message("call", &item["arguments"], &item["call_id"])],
-        "function_call_output" => vec![message("tool", &item["output"], &item["call_id"])],
-        "tool" => vec![message("tool", &item["content"], &item["tool_call_id"])],
-        "system" => vec![message("system", &item["content"], &Value::Null)],
-        "user" => vec![message("user", &item["content"], &Value::Null)],
-        "assistant" => [message("assistant", &item["content"], &Value::Null)]
-            .into_iter()
-            .filter(|said| !said.text.is_empty())
-            .chain(calls)
-            .collect(),
-        _ => Vec::new(),
+fn read_item((index, item): (usize, &Value)) -> Vec<Message> {
+    let role = item["role"].as_str().or(item["type"].as_str()).unwrap();
+    let plain = |role| message(role, &item["content"], &Value::Null);
+    let mut said = match role {
+        "function_call" => return vec![message("call", &item["arguments"], &item["call_id"])],
+        "custom_tool_call" => {
+            return vec![message("call", &json!({"input": item["input"]}).to_string().into(), &item["call_id"])];
+        }
+        "shell_call" => return vec![message("call", &item["action"].to_string().into(), &item["call_id"])],
+        "function_call_output" | "custom_tool_call_output" => {
+            return vec![message("tool", &item["output"], &item["call_id"])];
+        }
+        "shell_call_output" => return vec![message("tool", &item["output"].to_string().into(), &item["call_id"])],
+        "tool" => return vec![message("tool", &item["content"], &item["tool_call_id"])],
+        // GigaChat has no ids: a result belongs to the message before it.
+        "function" => {
+            let content: Value = serde_json::from_str(item["content"].as_str().unwrap()).unwrap_or_default();
+            return vec![message("tool", &content["result"], &(index - 1).to_string().into())];
+        }
+        "system" => return vec![plain("system")],
+        "developer" => return vec![plain("developer")],
+        "user" | "assistant" => Vec::new(),
+        _ => return Vec::new(),
+    };
+    let role = if role == "user" { "user" } else { "assistant" };
+    said.extend(item["content"].as_str().filter(|text| !text.is_empty()).map(|_| plain(role)));
+    for part in item["content"].as_array().into_iter().flatten() {
+        said.extend(match part["type"].as_str().unwrap() {
+            "tool_use" => Some(message("call", &part["input"].to_string().into(), &part["id"])),
+            "tool_result" => Some(message("tool", &part["content"], &part["tool_use_id"])),
+            "image" | "image_url" | "input_image" => Some(message("image", &part.to_string().into(), &Value::Null)),
+            _ => Some(message(role, &part["text"], &Value::Null)).filter(|said| !said.text.is_empty()),
+        });
     }
+    let calls = item["tool_calls"].as_array().into_iter().flatten();
+    said.extend(calls.map(|call| message("call", &call["function"]["arguments"], &call["id"])));
+    said.extend(
+        item.get("function_call")
+            .map(|call| message("call", &call["arguments"].to_string().into(), &index.to_string().into())),
+    );
+    said
 }
 
 fn message(role: &'static str, content: &Value, call_id: &Value) -> Message {

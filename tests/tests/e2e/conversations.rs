@@ -158,3 +158,156 @@ fn names_and_titles_take_any_script_but_no_control_characters() {
         assert_contains(world.ctl(&["send", "-c", name, "hi"]).run().exits(2), "a conversation's name");
     }
 }
+
+#[test]
+fn only_generated_names_are_abbreviated_and_never_to_delete_or_to_send() {
+    let mock = echoing();
+    let world = World::new(&mock);
+    world.send("job-10", "named");
+    world.ctl(&["send", "generated"]).run().ok();
+    let id = names(&world).remove(0);
+    let start = &id[..4];
+    assert_eq!(world.log(start), world.log(&id));
+    assert_eq!(world.ctl(&["attach", start, "--json"]).run().events().pop().unwrap()["conversation"], *id);
+    assert_contains(world.ctl(&["show", "job-1"]).run().exits(2), "no conversation `job-1`");
+    assert_contains(world.ctl(&["rm", start]).run().exits(2), format!("agentctl rm {id}"));
+
+    world.send(&format!("{start}{}", if id.ends_with("aaaa") { "bbbb" } else { "aaaa" }), "a twin");
+    assert_contains(world.ctl(&["show", start]).run().exits(2), "starts several names");
+    assert_contains(world.ctl(&["send", "-c", start, "hi"]).run().exits(0), "is a new conversation");
+    assert_eq!((names(&world).len(), world.entries(&id, "turn_started").len()), (4, 1));
+}
+
+#[test]
+fn a_rename_keeps_the_history_and_the_processes_and_frees_the_old_name() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    world.send("old", "sleep 7002$((1)) >/dev/null 2>&1 & echo kept > /mnt/data/file");
+    world.send("taken", "true");
+    assert_contains(world.ctl(&["rename", "old", "taken"]).run().exits(2), "exists already");
+    assert_contains(world.ctl(&["rename", "old", "~hidden"]).run().exits(2), "starts with a letter");
+    let mut follower = world.connect().greeted();
+    follower.call("conversation/follow", serde_json::json!({"conversation": "old", "from": 1000}));
+
+    world.ctl(&["rename", "old", "new"]).run().ok();
+    assert_eq!(follower.read().unwrap()["params"]["message"], "`old` was renamed to `new`");
+    assert_eq!(processes_matching("70021"), 1);
+    world.send("old", "true");
+    world.stop_daemon();
+    assert_contains(world.send("new", "cat /mnt/data/file"), "kept");
+    assert_eq!(["old", "new"].map(|name| world.entries(name, "turn_started").len()), [1, 2]);
+
+    world.ctl(&["send", "--detach", "-c", "new", "sleep 60"]).run().ok();
+    assert_contains(world.ctl(&["rename", "new", "newer"]).run().exits(2), "is running");
+}
+
+#[test]
+fn an_export_is_imported_whole_however_it_was_saved() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    world.send("a", "seq 100000 | sed 's/^50000$/needle/'");
+    let exported = world.ctl(&["export", "a"]).run().ok();
+    world.write("work/saved.jsonl", format!("\u{feff}{}", exported.replace('\n', "\r\n\r\n")));
+    assert_eq!(world.ctl(&["import", "saved.jsonl", "b"]).run().ok(), "b\n");
+    world.script("agentctl export b | agentctl import - c").run().ok();
+    world.stop_daemon();
+
+    let history = |name| {
+        let mut log = world.log(name);
+        log.retain(|entry| entry["type"] != "turn_started");
+        log.iter_mut().for_each(|entry| drop(entry.as_object_mut().unwrap().remove("issuer")));
+        log
+    };
+    assert_eq!(history("c"), history("a"));
+    assert_contains(world.ctl(&["search", "-c", "c", "needle"]).run().ok(), "needle 50001");
+    assert_contains(world.ctl(&["send", "--continue", "true"]).run().exits(0), "conversation a");
+    world.send("c", "echo more");
+    assert_eq!(mock.last_step().texts("user").len(), 2);
+    // Of the two calls, only the new one goes back with the provider's own state.
+    let request = mock.last_step();
+    let calls = request.items().iter().filter(|item| item["type"] == "function_call");
+    assert_eq!(calls.map(|call| call["id"].is_string()).collect::<Vec<_>>(), [false, true]);
+}
+
+#[test]
+fn an_imported_log_brings_no_settings_and_starts_nothing() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    let outside = world.write("outside/file", "").parent().unwrap().display().to_string();
+    let flags = ["send", "-c", "a", "-C", &outside, "--sandbox", "off", "--git", "write", "echo run >> runs"];
+    world.ctl(&flags).run().ok();
+    let exported = world.ctl(&["export", "a"]).run().ok();
+    let unfinished: String = exported.split_inclusive('\n').take_while(|line| !line.contains("tool_result")).collect();
+    world.ctl(&["import", "-", "b"]).run_with_stdin(unfinished).ok();
+    world.kill_daemon();
+
+    let requests = mock.requests().len();
+    assert_eq!((world.list()[0]["status"].as_str(), mock.requests().len()), (Some("interrupted"), requests));
+    world.ctl(&["fork", "b", "early", "--at", "1"]).run().ok();
+    for name in ["b", "early"] {
+        world.ctl(&["resume", name]).run().ok();
+        let turn = world.entries(name, "turn_started").pop().unwrap();
+        assert_eq!((turn["sandbox"].as_str(), turn["git"].as_str()), (Some("workspace"), None));
+        assert_eq!(turn["workspace"].as_str(), world.path("work").to_str());
+    }
+    assert_eq!(world.read("outside/runs"), "run\n");
+}
+
+#[test]
+fn a_faulty_import_names_its_line_and_leaves_nothing() {
+    let mock = echoing();
+    let world = World::new(&mock);
+    world.send("a", "hi");
+    let good = world.ctl(&["export", "a"]).run().ok();
+    let next = good.lines().count() + 1;
+    let compaction = serde_json::json!({
+        "seq": next, "turn": 1, "time": 1, "type": "compaction", "before": 0, "summary": "", "author": "model",
+        "kept": [], "commands": [], "tokens_before": 1,
+    });
+    let cases = [
+        (String::new(), "no turn".to_owned()),
+        (world.ctl(&["export", "a", "--format", "md"]).run().ok(), "line 1: it is not an entry".into()),
+        (good[..good.len() - 9].into(), format!("line {}: it is not an entry", next - 1)),
+        (good.repeat(2), format!("entry {next} is missing")),
+        (format!("{good}{compaction}"), "do not come before it".into()),
+    ];
+    for (input, complaint) in cases {
+        assert_contains(world.ctl(&["import", "-", "b"]).run_with_stdin(input).exits(2), complaint);
+    }
+    assert_contains(world.ctl(&["import", "-", "a"]).run_with_stdin(good).exits(2), "exists already");
+    assert_eq!(names(&world), ["a"]);
+}
+
+#[test]
+fn in_a_markdown_export_no_text_becomes_markup_of_the_page() {
+    let mock = Mock::replying([Reply::text("**Look**").and_shell("echo '```'"), Reply::text("<script>x</script>")]);
+    let world = World::new(&mock);
+    world.send("a", "```\nnever closed");
+    assert_eq!(
+        world.ctl(&["export", "a", "--format", "markdown"]).run().ok(),
+        "## You\n\n````markdown\n```\nnever closed\n````\n\n## mock/m\n\n**Look**\n\n````console\n$ echo '```'\n````\n\n\
+         ````text\n```\n````\n\n```markdown\n<script>x</script>\n```\n\n"
+    );
+}
+
+#[test]
+fn the_list_follows_every_change_since_it_was_last_asked_for() {
+    let mock = echoing();
+    let world = World::new(&mock);
+    let steps = [
+        ("send -c a '\"один\"'", "a"),
+        ("send -c b two", "b a"),
+        ("send -c a again", "a b"),
+        ("fork a c", "c a b"),
+        ("rename b d", "c a d"),
+        ("rm a", "c d"),
+        ("prune", "c d"),
+        ("export d | agentctl import - e", "e c d"),
+    ];
+    for (command, listed) in steps {
+        world.script(&format!("agentctl {command}")).run().ok();
+        assert_eq!(names(&world).join(" "), listed, "after {command}");
+    }
+    let table = world.ctl(&["list", "--limit", "2"]).run().ok();
+    assert!(table.lines().count() == 3 && table.ends_with("work    \"один\"\n"), "{table}");
+}

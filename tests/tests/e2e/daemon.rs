@@ -108,21 +108,26 @@ fn replaced_binaries_are_noticed_and_a_restart_loses_no_turn() {
         command.args(arguments);
         command
     };
-    world.script(&format!("{install}; mkfifo pipe; ../bin/agentctl daemon start; {install}")).run().ok();
+    world.script(&format!("{install}; mkfifo pipe; ../bin/agentctl daemon start")).run().ok();
     let old = world.daemon_pid();
 
     let mut send = ctl(&["send", "-c", "c", "echo st''arted; cat pipe; echo ran >> runs"]).start();
-    send.wait_for("replaced on disk");
     send.wait_for("started");
+    world.script(&install).run().ok();
+    assert_contains(ctl(&["send", "true"]).run().exits(0), "replaced on disk");
+    assert_eq!(world.daemon_pid(), old);
     let mut stopper = world.connect();
     stopper.call("daemon/stop", json!({"restart": true}));
     world.write("work/pipe", "through\n");
     assert_eq!(send.finish().ok(), "started\nthrough\n[exit code 0]\n");
     assert_eq!((world.read("work/runs").as_str(), world.entries("c", "turn_suspended").len()), ("ran\n", 1));
 
-    let new = world.daemon_pid();
-    assert_lacks(ctl(&["daemon", "restart"]).run().exits(0), "replaced");
-    assert!(old != new && new != world.daemon_pid());
+    // An idle one hands over by itself, and its client notices nothing.
+    ctl(&["daemon", "restart"]).run().ok();
+    let idle = world.daemon_pid();
+    world.script(&install).run().ok();
+    assert_lacks(ctl(&["send", "--ephemeral", "true"]).run().exits(0), "replaced");
+    assert!(old != idle && idle != world.daemon_pid());
 }
 
 #[test]

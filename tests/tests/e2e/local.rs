@@ -145,7 +145,9 @@ fn a_download_resumes_is_checked_and_ends_in_the_users_own_ollama() {
     assert_contains(attempt(&hub_mock.origin()).exits(1), "the same command carries on");
     hub.lock().unwrap().breaks_off = false;
     let stderr = attempt(&hub_mock.origin()).exits(0);
-    ["tiny-q4 is 1 MB", "still to come", "runs without tools"].iter().for_each(|part| assert_contains(&stderr, part));
+    ["tiny-q4 is 1 MB", "still to come", "its tools through the prompt"]
+        .iter()
+        .for_each(|part| assert_contains(&stderr, part));
     assert_eq!(hub.lock().unwrap().ranges, ["", "", "bytes=100000-"]);
     assert!(ollama.lock().unwrap().blobs.values().eq([&content]));
     assert_eq!(world.state("local/downloads").read_dir().unwrap().count(), 0);
@@ -156,7 +158,7 @@ fn a_download_resumes_is_checked_and_ends_in_the_users_own_ollama() {
         [&chat["truncate"], &chat["shift"], &chat["options"]["num_ctx"], &chat["tools"]],
         [&json!(false), &json!(false), &json!(8192), &Value::Null]
     );
-    assert_contains(world.ctl(&["status"]).run().ok(), "tiny-q4, chat only: it runs without tools");
+    assert_contains(chat["messages"][0]["content"].as_str().unwrap(), "<tool_call>");
     assert_contains(
         world.ctl(&["send", "-m", "local/other", "hi"]).run().exits(1),
         "agentctl login local --model other",

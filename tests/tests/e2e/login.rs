@@ -136,7 +136,9 @@ fn each_preset_goes_from_its_key_to_an_answer() {
         let world = World::empty();
         world.configure(&format!("[providers.{name}]\nbase_url = {:?}", mock.url()));
         world.ctl(&["login", name, "--with-key"]).run_with_stdin("sk-1").ok();
-        assert_eq!((world.send("c", "hi").as_str(), mock.last_step().bearer()), ("ok\n", "sk-1"));
+        assert_eq!(world.send("c", "hi"), "ok\n");
+        let request = mock.last_step();
+        assert_eq!(if name == "anthropic" { request.header("x-api-key") } else { request.bearer() }, "sk-1");
         assert_eq!(
             world.ctl(&["models", "--json"]).run().json(),
             json!([{"provider": name, "name": "listed", "context_window": 9000}])

@@ -1,22 +1,31 @@
 //! The real binaries against a scripted provider. They are one test program, so that it links once.
 
 mod approvals;
+mod chat;
 mod compaction;
 mod config;
 mod conversations;
 mod daemon;
+mod dialects;
 mod doctor;
 mod durability;
 mod edit;
+mod editors;
+mod endurance;
+mod equipment;
+mod gateway;
 mod instructions;
 mod local;
 mod login;
 mod network;
+mod probe;
 mod processes;
+mod project;
 mod real;
 mod recall;
 mod sandbox;
 mod scripting;
+mod service;
 mod shell;
 mod store;
 mod streams;

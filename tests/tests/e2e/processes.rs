@@ -19,6 +19,23 @@ fn a_long_command_returns_its_output_so_far_and_goes_on() {
 }
 
 #[test]
+fn a_background_command_that_ends_within_its_turn_can_be_read_in_the_next() {
+    let start = Reply::call("shell", json!({"command": "echo $$ > pid; cat pipe", "background": true}));
+    let outlast = Reply::shell("echo late > pipe; while kill -0 $(cat pid) 2> /dev/null; do sleep 0.01; done");
+    let mock = Mock::replying([
+        start,
+        outlast,
+        Reply::text("ok"),
+        Reply::call("process", json!({"id": 1})),
+        Reply::text("ok"),
+    ]);
+    let world = World::new(&mock);
+    world.script("mkfifo pipe").run().ok();
+    assert_eq!([world.send("c", "one"), world.send("c", "two")], ["ok\n"; 2]);
+    assert_eq!(mock.last_step().last().text, "late\n[exit code 0]");
+}
+
+#[test]
 fn a_background_command_takes_input_across_turns_until_it_is_stopped() {
     for mode in ["workspace", "off"] {
         let mock = relaying();

@@ -57,7 +57,7 @@ fn of_type<'a>(events: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a V
 fn llama_server_streams_an_answer_and_a_tool_call_runs_in_the_container() {
     let world = World::empty();
     let server = LlamaServer::start(&world);
-    for api in Api::ALL {
+    for api in [Api::Responses, Api::Chat, Api::Messages] {
         let word = format!("banana{}", api.name());
         world.write("work/note.txt", &word);
         world.configure(&format!(

@@ -1,5 +1,9 @@
 //! What scripts rely on: stdout, stdin, events, exit codes and signals.
 
+mod recipes;
+
+use std::{thread, time::Duration};
+
 use agentd_tests::*;
 use rustix::process::Signal;
 use serde_json::json;
@@ -99,8 +103,8 @@ fn piped_input_is_joined_to_the_prompt_however_it_was_saved() {
         world.ctl(&["send", "review"]).run_with_stdin(input).ok();
         assert_eq!(mock.last_step().last().text, "review\n\nпривет");
     }
-    assert_contains(world.ctl(&["send", "x"]).run_with_stdin(b"\x89PNG\0\0").exits(2), "not text");
-    assert_contains(world.ctl(&["send", "x"]).run_with_stdin(vec![b'a'; 33 << 20]).exits(2), "32 MiB");
+    assert_contains(world.ctl(&["send"]).run_with_stdin(b"\x89PNG\0\0").exits(2), "not text");
+    assert_contains(world.ctl(&["send"]).run_with_stdin(vec![b'a'; 33 << 20]).exits(2), "32 MiB");
 }
 
 #[test]
@@ -109,6 +113,7 @@ fn a_silent_stdin_is_waited_for_aloud_unless_told_not_to() {
     let world = World::new(&mock);
     let mut send = world.ctl(&["send", "review"]).start_with_open_stdin();
     assert_contains(send.wait_for("waiting for stdin"), "-n");
+    thread::sleep(Duration::from_secs(4));
     send.write(b"late input");
     send.finish().ok();
     assert_eq!(mock.last_step().last().text, "review\n\nlate input");
@@ -216,4 +221,136 @@ fn a_terminal_gets_streamed_text_with_its_control_characters_spelt_out() {
     assert_contains(&screen, "\\u{1b}]0;title\\u{7}");
     assert_eq!(screen.matches("\\u{1b}[2Jfirst\r\nsecond\r\n").count(), 1, "{screen}");
     assert_lacks(&screen, "\x1b");
+}
+
+#[test]
+fn a_failure_that_a_retry_mends_is_no_failure_and_a_first_send_prints_only_the_answer() {
+    let overloaded = Reply::error(503, "overloaded", "Try later").header("retry-after", "0");
+    let mock = Mock::replying([
+        Reply::text("ok"),
+        overloaded,
+        Reply::shell(r"printf '\033[31mred'"),
+        Reply::text("**Fine.**"),
+    ]);
+    let world = World::with(&mock, Api::Chat, "auth = { kind = \"command\", command = [\"/bin/echo\", \"token\"] }");
+    world.ctl(&["login", "mock"]).run().ok();
+    world.stop_daemon();
+    let sent = world.ctl(&["send", "hi"]).env("TERM", "xterm").run();
+    assert_eq!((sent.code, &*sent.stdout), (0, "**Fine.**\n"), "{}", sent.stderr);
+    assert_contains(&sent.stderr, "trying again");
+    assert_lacks(&sent.stderr, "\x1b");
+}
+
+#[test]
+fn a_denial_is_said_at_once_and_an_empty_answer_after_it_is_no_success() {
+    let asking = Reply::call("shell", json!({"command": "true", "outside_sandbox": true}));
+    let mock = Mock::replying([asking, Reply::text("")]);
+    let world = World::with(&mock, Api::Responses, "max_retries = 0");
+    assert_contains(world.ctl(&["send", "hi"]).run().exits(1), "denied: run outside the sandbox");
+}
+
+#[test]
+fn a_schema_holds_for_a_new_a_continued_and_a_resumed_turn() {
+    let mock = Mock::start(|request| {
+        let said = request.texts("user");
+        match () {
+            () if said.contains(&"stubborn") => Reply::text("No."),
+            () if said.contains(&"sloppy") && request.texts("assistant").len() == 1 => Reply::text(r#"{"n": "one"}"#),
+            () => Reply::text("```json\n{\"n\": 1}\n```"),
+        }
+    });
+    let schema = json!({"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]});
+    for api in Api::ALL {
+        let world = World::with(&mock, api, "");
+        world.write("work/schema.json", format!("\u{feff}{schema}\r\n"));
+        let send = |arguments: &[&str]| world.ctl(&["send", "--schema", "schema.json"]).args(arguments).run();
+        assert_eq!(send(&["-c", "a", "hi"]).json(), json!({"n": 1}));
+        assert_contains(mock.last_step().json().to_string(), "integer");
+        assert_eq!(send(&["--continue", "sloppy"]).json(), json!({"n": 1}));
+        assert_eq!(world.entries("a", "correction").len(), 1);
+        assert_contains(world.send("a", "hi"), "```json");
+
+        let broken = send(&["-c", "b", "--json", "stubborn"]);
+        assert_eq!((broken.code, &broken.events().pop().unwrap()["status"]), (6, &json!("schema_mismatch")));
+        assert_eq!(world.entries("b", "reply").len(), 3);
+        world.ctl(&["resume", "b"]).run().exits(6);
+    }
+}
+
+#[test]
+fn a_faulty_flag_is_refused_before_anything_is_sent() {
+    let mock = Mock::answering("unused");
+    let world = World::new(&mock);
+    world.write("work/yaml", "type: object");
+    world.write("work/wrong", r#"{"type": "text"}"#);
+    let cases = [
+        ("--schema", "absent", "No such file"),
+        ("--schema", "yaml", "not JSON"),
+        ("--schema", "wrong", "schema"),
+        ("--timeout", "0", "no limit"),
+        ("--timeout", "soon", "--timeout"),
+        ("--effort", "huge", "medium"),
+    ];
+    for (flag, value, complaint) in cases {
+        assert_contains(world.ctl(&["send", flag, value, "hi"]).run().exits(2), complaint);
+    }
+    assert!(mock.requests().is_empty());
+}
+
+#[test]
+fn flags_work_when_continuing_too() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    world.write("elsewhere/here", "");
+    world.send("a", "true");
+    let send = |arguments: &[&str]| world.ctl(&["send", "-c", "a"]).args(arguments).run();
+    assert_eq!(send(&["-C", "../elsewhere", "--effort", "HIGH", "ls"]).ok(), "here\n[exit code 0]\n");
+    assert_eq!(mock.last_step().json()["reasoning"]["effort"], "high");
+
+    assert_contains(send(&["--timeout", "300ms", "sleep 7003$((1))"]).exits(5), "time");
+    assert_eq!((processes_matching("70031"), &world.list()[0]["status"]), (0, &json!("timeout")));
+    assert_eq!(world.send("a", "echo next"), "next\n[exit code 0]\n");
+}
+
+#[test]
+fn no_tools_offers_none_for_its_turn() {
+    let mock = Mock::answering("ok");
+    let world = World::new(&mock);
+    let offers_tools = |flags: &[&str]| {
+        world.ctl(&["send", "-c", "a", "hi"]).args(flags).run().ok();
+        mock.last_step().json()["tools"].as_array().is_some_and(|tools| !tools.is_empty())
+    };
+    assert_eq!([offers_tools(&["--no-tools"]), offers_tools(&[]), offers_tools(&["--no-tools"])], [false, true, false]);
+}
+
+#[test]
+fn a_steer_is_heard_at_the_next_step_also_when_the_answer_was_being_written() {
+    let gate = Gate::default();
+    let mock = Mock::replying([Reply::text("In English.").paused_by(&gate), Reply::text("По-русски.")]);
+    let world = World::new(&mock);
+    let send = world.ctl(&["send", "-c", "a", "hi"]).start();
+    mock.wait_for(|_| true);
+    world.ctl(&["steer", "a", "in", "Russian"]).run().ok();
+    gate.open();
+    assert_eq!(send.finish().ok(), "По-русски.\n");
+    assert_eq!(mock.last_step().texts("user"), ["hi", "in Russian"]);
+    assert_contains(world.ctl(&["steer", "a", "late"]).run().exits(2), "no running turn");
+}
+
+#[test]
+fn list_says_what_a_parked_turn_waits_for() {
+    let mock = Mock::replying([Reply::error(429, "insufficient_quota", "No credit")]);
+    let world = World::new(&mock);
+    world.ctl(&["send", "--json", "--wait", "1h", "hi"]).start().wait_for_event("parked");
+    let reason = world.list()[0]["reason"].as_str().unwrap().to_owned();
+    assert_contains(world.ctl(&["list"]).run().ok(), format!("[{reason}] hi"));
+}
+
+#[test]
+fn what_a_turn_produced_is_named_on_stderr() {
+    let mock = Mock::obedient();
+    let world = World::new(&mock);
+    let sent = world.ctl(&["send", "-o", "out", "echo 1 > /mnt/data/result.txt"]).run();
+    assert_eq!(sent.stdout, "[exit code 0]\n");
+    assert_contains(sent.exits(0), format!("saved {} (2 ", world.path("work/out/result.txt").display()));
 }

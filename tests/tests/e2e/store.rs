@@ -131,11 +131,12 @@ fn a_damaged_store_is_never_taken_for_an_empty_one_and_its_files_are_kept() {
         for _ in 0..2 {
             let listed = world.ctl(&["list"]).run();
             assert_eq!(listed.code, 1, "damage {number}: {listed:?}");
-            assert_contains(listed.stderr, "move it aside");
+            assert_contains(listed.stderr, "agentctl doctor --repair");
         }
         assert!(fs::read(world.state("store/db")).unwrap() == damaged, "damage {number} was overwritten");
+        assert_contains(world.ctl(&["doctor", "--repair"]).run().ok(), "The old database is in");
+        assert_eq!(world.list().len(), [0, 0, 2, 0, 1][number], "damage {number}");
         if number == 4 {
-            fs::remove_file(world.state("store/commits")).unwrap();
             assert_eq!(world.send("a", "more"), "ok\n");
             assert_eq!(mock.last_step().texts("user"), ["the first prompt", "more"]);
         }
@@ -160,4 +161,55 @@ fn a_full_disk_fails_the_send_and_loses_nothing() {
         assert_eq!(run.stdout, "first was early\nfailed 1\nfirst was early\n", "{}", run.stderr);
         assert_contains(run.stderr, "No space left on device");
     }
+}
+
+#[test]
+fn prune_erases_deleted_text_and_shrinks_the_store_while_turns_go_on() {
+    let gate = Gate::default();
+    let paused = gate.clone();
+    let mock = Mock::start(move |request| match &*request.last().text {
+        "wait" => Reply::text("waited").paused_by(&paused),
+        _ => Reply::text(&"ok ".repeat(550)),
+    });
+    let world = World::new(&mock);
+    world.script("seq 200 | xargs -P 4 -I {} agentctl send -n -c old{} confidential").run().ok();
+    world.ctl(&["search", "confidential"]).run().ok();
+    world.stop_daemon();
+    world.ctl(&["send", "--detach", "-c", "running", "wait"]).run().ok();
+    let size = || std::fs::metadata(world.state("store/db")).unwrap().len();
+    let before = size();
+
+    assert_eq!(world.ctl(&["prune", "--older-than", "1h"]).run().ok(), "");
+    assert_eq!(world.ctl(&["prune", "--older-than", "0s", "--dry-run"]).run().ok().lines().count(), 200);
+    assert_ne!(world.state_files_holding("confidential"), "");
+    let sends = world.script("seq 20 | xargs -I {} agentctl send --detach -n -c running next").start();
+    assert_eq!(world.ctl(&["prune", "--older-than", "0s"]).run().ok().lines().count(), 200);
+    assert_eq!(world.state_files_holding("confidential"), "");
+    assert!(size() < before / 2, "{} of {before}", size());
+
+    sends.finish().ok();
+    gate.open();
+    world.send("running", "last");
+    let log = world.log("running");
+    world.kill_daemon();
+    assert_eq!((world.log("running"), world.list()[0]["turns"].as_u64()), (log, Some(22)));
+    assert_contains(world.ctl(&["search", "waited"]).run().ok(), "running");
+}
+
+#[test]
+fn a_prune_that_was_cut_short_is_finished_at_the_next_start() {
+    let mock = Mock::answering("ok");
+    let world = World::new(&mock);
+    world.send("kept", "hi");
+    world.send("gone", "confidential");
+    world.ctl(&["rm", "gone"]).run().ok();
+    world.stop_daemon();
+    world.list();
+    world.script("cd $AGENTD_HOME/state && cp -a store before && agentctl prune").run().ok();
+    world.stop_daemon();
+    // The new file has its name, beside the old one and that one's snapshot.
+    let crash = "cd $AGENTD_HOME/state && mv store/db before/db.rewritten && rm -r store && mv before store";
+    world.script(crash).run().ok();
+    assert_eq!(world.send("kept", "again"), "ok\n");
+    assert_eq!((world.list()[0]["turns"].as_u64(), &*world.state_files_holding("confidential")), (Some(2), ""));
 }

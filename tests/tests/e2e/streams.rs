@@ -251,6 +251,8 @@ fn a_filtered_message_does_not_spoil_the_conversation() {
     let world = World::new(&mock);
     world.send("c", "harmless");
     world.ctl(&["send", "-c", "c", "something forbidden"]).run().exits(4);
+    world.write("work/notes.txt", "forbidden");
+    world.ctl(&["send", "-c", "c", "-f", "notes.txt", "a harmless question"]).run().exits(4);
     assert_eq!(world.send("c", "harmless again"), "ok\n");
     assert_eq!(mock.last_step().texts("user")[0], "harmless");
 }

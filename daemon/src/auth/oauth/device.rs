@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::{Session, missing, seconds};
 use crate::{
     auth::{Attempt, ErrorKind, login},
+    clock,
     config::{Auth, HttpUrl},
 };
 
@@ -34,7 +35,7 @@ pub async fn run(attempt: &Attempt<'_>, auth: &Auth, session: &Session) -> Resul
 
     let deadline = login::after(seconds(&started["expires_in"]).unwrap_or(DEFAULT_LIFETIME));
     let mut interval = seconds(&started["interval"]).unwrap_or(DEFAULT_INTERVAL).max(Duration::from_secs(1));
-    while login::now() < deadline {
+    while clock::now() < deadline {
         sleep(interval).await;
         let error = match session.request_token(route, GRANT, &[("device_code", started["device_code"].as_str())]).await
         {

@@ -19,6 +19,7 @@ use super::{
     login::{self, Token},
 };
 use crate::{
+    clock,
     config::{Auth, AuthKind, Flow, HttpUrl},
     http::Route,
 };
@@ -132,7 +133,7 @@ impl Session {
     }
 
     pub(super) async fn refresh(&mut self, route: &Route) -> Result<Token, Error> {
-        if !self.can_refresh() || self.earliest_refresh_at.is_some_and(|time| time > login::now()) {
+        if !self.can_refresh() || self.earliest_refresh_at.is_some_and(|time| time > clock::now()) {
             return Err(Error::new(ErrorKind::NeedsUser, "its token no longer works, and the server renews none now"));
         }
         let fields = [("refresh_token", self.refresh_token.as_deref())];

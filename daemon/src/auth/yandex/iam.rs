@@ -14,6 +14,7 @@ use crate::{
         jwt, key,
         login::{self, Token},
     },
+    clock,
     config::{Auth, HttpUrl},
     http::Route,
 };
@@ -83,7 +84,7 @@ impl Identity {
             }
         })?;
         let expires_at = answer["expiresAt"].as_str().and_then(|time| humantime::parse_rfc3339(time).ok());
-        let mut token = Token::new(answer["iamToken"].as_str(), expires_at.map_or(0, login::unix_millis))?;
+        let mut token = Token::new(answer["iamToken"].as_str(), expires_at.map_or(0, clock::unix_millis))?;
         token.renew_at = token.renew_at.min(Some(login::after(RENEWAL_INTERVAL)));
         Ok(token)
     }
@@ -99,7 +100,7 @@ impl Identity {
     }
 
     fn assertion(&self, file: &KeyFile) -> Result<String, Error> {
-        let now = login::now() / 1000;
+        let now = clock::now() / 1000;
         let claims =
             json!({"iss": file.service_account_id, "aud": self.iam_url, "iat": now, "exp": now + JWT_LIFETIME_SECS});
         jwt::sign_ps256(&file.id, &file.private_key, &claims)

@@ -5,6 +5,7 @@ mod schema;
 use agentd_protocol::{
     entry::{Call, Content, Cut, Part, Reply, Usage},
     method::Source,
+    prompt::{Tool, ToolChoice},
 };
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
@@ -17,6 +18,9 @@ use super::{
 /// Kept with a call but never sent back: the vendor's own proxy strips it to pass validation.
 const STATE_ID: &str = "functions_state_id";
 
+/// A function of one of these names would be taken for the server's own.
+const BUILT_IN: [&str; 3] = ["text2image", "text2model3d", "web_search"];
+
 pub struct Gigachat;
 
 impl Dialect for Gigachat {
@@ -25,15 +29,47 @@ impl Dialect for Gigachat {
     }
 
     fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8> {
-        let mut body = json!({"model": model.name, "stream": true, "messages": messages(prompt)});
+        let options = &prompt.options;
+        let format = options.format.as_ref().map(|format| {
+            json!({"type": "json_schema", "schema": schema::simplify(format.schema.as_ref().unwrap_or(&Value::Null))})
+        });
+        let mut body = json!({
+            "model": model.name,
+            "stream": true,
+            "messages": messages(prompt),
+            "max_tokens": options.max_output_tokens,
+            // It refuses 0, and is deterministic up to this.
+            "temperature": options.temperature.map(|temperature| temperature.max(0.001)),
+            "top_p": options.top_p,
+            "reasoning_effort": options.effort,
+            "response_format": format,
+        });
         // With "auto" and no functions, the model may run a built-in one.
         if !prompt.tools.is_empty() {
             let functions = prompt.tools.iter().map(|tool| {
-                json!({"name": tool.name, "description": tool.description, "parameters": schema::simplify(&tool.parameters)})
+                let parameters = schema::simplify(&tool.parameters);
+                json!({"name": function_name(&tool.name), "description": tool.description, "parameters": parameters})
             });
-            (body["functions"], body["function_call"]) = (functions.collect(), json!("auto"));
+            body["functions"] = functions.collect();
+            body["function_call"] = match (&options.tool_choice, &prompt.tools[..]) {
+                (ToolChoice::None, _) => json!("none"),
+                (ToolChoice::Named(name), _) | (ToolChoice::Required, [Tool { name, .. }]) => {
+                    json!({"name": function_name(name)})
+                }
+                _ => json!("auto"),
+            };
         }
-        body.to_string().into_bytes()
+        dialect::without_nulls(body).to_string().into_bytes()
+    }
+
+    fn amend(&self, _: &Model, prompt: &Prompt, reply: &mut Reply) {
+        for part in &mut reply.parts {
+            if let Content::Call(call) = &mut part.content
+                && let Some(tool) = prompt.tools.iter().find(|tool| function_name(&tool.name) == call.name)
+            {
+                call.name.clone_from(&tool.name);
+            }
+        }
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
@@ -46,6 +82,15 @@ impl Dialect for Gigachat {
     }
 }
 
+/// The server takes Latin letters, digits and `_`, and no digit first.
+fn function_name(name: &str) -> String {
+    let plain = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    match plain == name && !name.starts_with(|c: char| c.is_ascii_digit()) && !BUILT_IN.contains(&name) {
+        true => plain,
+        false => format!("f{}_{plain}", &blake3::hash(name.as_bytes()).to_hex()[..4]),
+    }
+}
+
 /// Each call is followed at once by its result, so parallel ones from another provider become pairs.
 fn messages(prompt: &Prompt) -> Vec<Value> {
     let mut messages = Vec::new();
@@ -54,6 +99,7 @@ fn messages(prompt: &Prompt) -> Vec<Value> {
         match &item.message {
             Message::Instructions(text) if messages.is_empty() => say(&mut messages, "system", text),
             Message::Instructions(text) | Message::User(text) | Message::Note(text) => say(&mut messages, "user", text),
+            Message::Image(_) => {}
             Message::Reply(reply) => {
                 say(&mut messages, "assistant", &reply.text());
                 calls = reply.calls().collect();
@@ -62,9 +108,9 @@ fn messages(prompt: &Prompt) -> Vec<Value> {
                 let Some(call) = calls.iter().find(|call| call.id == *call_id) else { continue };
                 let said = messages.pop_if(|last| last["role"] == "assistant");
                 let mut message = said.unwrap_or_else(|| json!({"role": "assistant", "content": ""}));
-                message["function_call"] = json!({"name": call.name, "arguments": dialect::arguments_object(call)});
-                let result =
-                    json!({"role": "function", "name": call.name, "content": json!({"result": text}).to_string()});
+                let name = function_name(&call.name);
+                message["function_call"] = json!({"name": name, "arguments": dialect::arguments_object(call)});
+                let result = json!({"role": "function", "name": name, "content": json!({"result": text}).to_string()});
                 messages.extend([message, result]);
             }
         }
@@ -123,23 +169,29 @@ impl Decoder for GigachatDecoder {
         if let Some(billed) = usage["prompt_tokens"].as_u64() {
             let [cached_tokens, output_tokens] =
                 ["precached_prompt_tokens", "completion_tokens"].map(|key| usage[key].as_u64().unwrap_or(0));
-            self.usage =
-                Some(Usage { input_tokens: billed.saturating_add(cached_tokens), cached_tokens, output_tokens });
+            self.usage = Some(Usage {
+                input_tokens: billed.saturating_add(cached_tokens),
+                cached_tokens,
+                output_tokens,
+                reasoning_tokens: 0,
+            });
         }
         Ok(Flow::More)
+    }
+
+    fn usage(&self) -> Option<Usage> {
+        self.usage
     }
 
     fn finish(self: Box<Self>) -> Result<Reply, Failure> {
         let cut = match self.finish_reason.as_deref().ok_or_else(Failure::unfinished)? {
             "blacklist" => return Err(Failure::filtered()),
             "error" => return Err(Failure::transient("the model wrote a call with invalid arguments")),
-            "function_call" if self.call.is_none() => {
-                return Err(Failure::transient("the model announced a tool call and sent none"));
-            }
+            "function_call" if self.call.is_none() => return Err(Failure::no_call()),
             "length" => Some(Cut::OutputLimit),
             _ => None,
         };
         let parts = dialect::plain_parts(self.reasoning, self.text, Vec::from_iter(self.call));
-        Ok(Reply { parts, issuer: String::new(), usage: self.usage, cut })
+        Ok(Reply { parts, cut, ..Reply::default() })
     }
 }

@@ -16,6 +16,8 @@ const DEFAULT_WINDOW: u64 = 16_384;
 pub struct Abilities {
     pub window: u64,
     pub has_tools: bool,
+    pub sees_images: bool,
+    pub thinks: bool,
 }
 
 pub struct Import<'a> {
@@ -42,9 +44,12 @@ impl Model {
         let info = &shown["model_info"];
         let trained =
             info[format!("{}.context_length", info["general.architecture"].as_str().unwrap_or_default())].as_u64();
+        let can = |what| shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!(what)));
         Ok(Abilities {
             window: self.provider.context_window(name).unwrap_or(DEFAULT_WINDOW).min(trained.unwrap_or(u64::MAX)),
-            has_tools: shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!("tools"))),
+            has_tools: can("tools"),
+            sees_images: can("vision"),
+            thinks: can("thinking"),
         })
     }
 

@@ -3,11 +3,10 @@
 mod library;
 mod server;
 
-use std::iter;
-
 use agentd_protocol::{
     entry::{Call, Content, Cut, Part, Reply, Usage},
     method::Source,
+    prompt::ToolChoice,
 };
 use serde_json::{Value, json};
 
@@ -29,13 +28,25 @@ impl Dialect for Ollama {
 
     fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8> {
         let mut fields = json!({"model": model.name, "stream": true, "truncate": false, "shift": false, "options": model.provider.options});
-        fields["options"]["num_ctx"] = json!(model.provider.context_window(&model.name));
-        if !prompt.tools.is_empty() {
+        let options = &prompt.options;
+        let settings = json!({
+            "num_ctx": model.provider.context_window(&model.name),
+            "num_predict": options.max_output_tokens,
+            "temperature": options.temperature,
+            "top_p": options.top_p,
+            "stop": dialect::unless_empty(&options.stop),
+        });
+        for (name, value) in dialect::without_nulls(settings).as_object().into_iter().flatten() {
+            fields["options"][name] = value.clone();
+        }
+        fields["think"] = json!(options.effort.as_ref().map(|effort| effort != "none"));
+        fields["format"] = json!(options.format.as_ref().map(|format| format.schema.clone().unwrap_or(json!("json"))));
+        // It has no `tool_choice`.
+        if !prompt.tools.is_empty() && options.tool_choice != ToolChoice::None {
             fields["tools"] = prompt.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
         }
-        let items = iter::once(&prompt.instructions).chain(&prompt.items);
-        dialect::request_body(&fields, "messages", items, &model.issuer, |message, issuer| {
-            Vec::from_iter(encode(message, issuer))
+        dialect::request_body(fields, "messages", model, prompt, |message, _| {
+            Vec::from_iter(encode(message, &model.issuer))
         })
     }
 
@@ -51,6 +62,7 @@ fn encode(message: &Message, issuer: &str) -> Option<Value> {
         Message::Result { call_id, text } => {
             return Some(json!({"role": "tool", "tool_call_id": call_id, "content": text}));
         }
+        Message::Image(image) => return Some(json!({"role": "user", "content": "", "images": [image.base64()?.1]})),
         Message::Reply(reply) => reply,
     };
     let encode_call = |call: &Call| json!({"id": call.id, "function": {"name": call.name, "arguments": dialect::arguments_object(call)}});
@@ -97,19 +109,19 @@ impl Decoder for OllamaDecoder {
         Ok(if self.last.is_some() { Flow::Done } else { Flow::More })
     }
 
-    fn finish(self: Box<Self>) -> Result<Reply, Failure> {
-        let last = self.last.ok_or_else(Failure::unfinished)?;
-        let usage = last["prompt_eval_count"].as_u64().map(|input_tokens| Usage {
-            input_tokens,
+    fn usage(&self) -> Option<Usage> {
+        let last = self.last.as_ref()?;
+        let output_tokens = last["eval_count"].as_u64().unwrap_or(0);
+        Some(Usage {
+            input_tokens: last["prompt_eval_count"].as_u64()?,
             cached_tokens: 0,
-            output_tokens: last["eval_count"].as_u64().unwrap_or(0),
-        });
-        let cut = (last["done_reason"] == "length").then_some(Cut::OutputLimit);
-        Ok(Reply {
-            parts: dialect::plain_parts(self.reasoning, self.text, self.calls),
-            issuer: String::new(),
-            usage,
-            cut,
+            output_tokens,
+            reasoning_tokens: 0,
         })
+    }
+
+    fn finish(self: Box<Self>) -> Result<Reply, Failure> {
+        let cut = (self.last.ok_or_else(Failure::unfinished)?["done_reason"] == "length").then_some(Cut::OutputLimit);
+        Ok(Reply { parts: dialect::plain_parts(self.reasoning, self.text, self.calls), cut, ..Reply::default() })
     }
 }

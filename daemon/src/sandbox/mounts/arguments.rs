@@ -33,6 +33,7 @@ impl Mounts {
                 Mount::Read => prepared.add("--ro-bind", [path, path]),
                 Mount::Write => prepared.add("--bind", [path, path]),
                 Mount::Private(source) => prepared.add("--bind", [source, path]),
+                Mount::Lent(source) => prepared.add("--ro-bind", [source, path]),
                 Mount::Link(target) => prepared.add("--symlink", [target, path]),
                 Mount::HiddenFile => prepared.add("--ro-bind", [&"/dev/null".into(), path]),
                 Mount::HiddenFolder => prepared.add("--tmpfs", [path]),

@@ -20,7 +20,8 @@ use self::{
     caches::Fallback,
     repository::{Guard, Repository},
 };
-use super::{Hidden, Policy, hidden::is_env_file};
+use super::{Hidden, Policy, ROOTS, helper, hidden::is_env_file, network};
+use crate::tables;
 
 const SYSTEM: &[&str] = &["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"];
 
@@ -50,6 +51,8 @@ enum Mount {
     Write,
     /// A folder of this conversation's.
     Private(PathBuf),
+    /// This file or folder of the host's, read-only.
+    Lent(PathBuf),
     Link(PathBuf),
     /// A read-only file with this text.
     Text(String),
@@ -107,24 +110,10 @@ impl Mounts {
             }
         }
         mounts.table.insert(policy.data_folder(), Mount::Private(policy.folders.data.clone()));
-        for (path, fallback) in caches::find(policy) {
-            if mounts.is_free(&path) && !mounts.has_mounts_in(&path) && !hidden.covers(&path) {
-                mounts.table.insert(path, Mount::Cache(fallback));
-            }
+        if policy.has_user_tools {
+            mounts.add_user_tools(policy, &hidden);
         }
-        // After the caches, since Go keeps one inside its toolchain.
-        for path in toolchains(policy) {
-            mounts.add_toolchain(&path, policy, &hidden);
-        }
-
-        // Where the home folder is the workspace, commands see the real files, or nothing.
-        let has_private_home = matches!(mounts.holder(&policy.home()), Some((_, Mount::Private(_))));
-        for (path, text) in settings::copies(policy).into_iter().filter(|_| has_private_home) {
-            if mounts.is_free(&path) || (path.starts_with("/etc") && !path.is_symlink()) {
-                mounts.table.insert(path, Mount::Text(text));
-            }
-        }
-
+        mounts.add_equipment(policy);
         for path in hidden.paths() {
             mounts.hide_for_good(path);
         }
@@ -146,6 +135,44 @@ impl Mounts {
         if has_root {
             // The desktop's sockets are there, and a socket takes no notice of a read-only mount.
             self.table.insert("/run".into(), Mount::HiddenFolder);
+        }
+    }
+
+    fn add_user_tools(&mut self, policy: &Policy, hidden: &Hidden) {
+        for (path, fallback) in caches::find(policy) {
+            if self.is_free(&path) && !self.has_mounts_in(&path) && !hidden.covers(&path) {
+                self.table.insert(path, Mount::Cache(fallback));
+            }
+        }
+        // After the caches, since Go keeps one inside its toolchain.
+        for path in toolchains(policy) {
+            self.add_toolchain(&path, policy, hidden);
+        }
+
+        // Where the home folder is the workspace, commands see the real files, or nothing.
+        let has_private_home = matches!(self.holder(&policy.home()), Some((_, Mount::Private(_))));
+        for (path, text) in settings::copies(policy).into_iter().filter(|_| has_private_home) {
+            if self.is_free(&path) || (path.starts_with("/etc") && !path.is_symlink()) {
+                self.table.insert(path, Mount::Text(text));
+            }
+        }
+    }
+
+    fn add_equipment(&mut self, policy: &Policy) {
+        self.table.extend(helper().map(|program| (policy.helper_folder().join(tables::PROGRAM), Mount::Lent(program))));
+        if !policy.secrets.is_empty() {
+            self.table.insert(ROOTS.into(), Mount::Text(network::trusted_roots(&policy.env)));
+        }
+        for (name, folder) in &policy.skills {
+            // It may have gone since it was found, or become a link.
+            let is_unchanged = folder.canonicalize().is_ok_and(|real| real == *folder);
+            let Some(shown) = policy.skill_folder(name).filter(|_| is_unchanged) else { continue };
+            for child in fs::read_dir(folder).into_iter().flatten().flatten() {
+                if is_env_file(&child.file_name()) && child.file_type().is_ok_and(|kind| kind.is_file()) {
+                    self.table.insert(shown.join(child.file_name()), Mount::HiddenFile);
+                }
+            }
+            self.table.insert(shown, Mount::Lent(folder.clone()));
         }
     }
 

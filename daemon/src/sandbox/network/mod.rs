@@ -6,6 +6,7 @@
 mod proxy;
 mod registries;
 mod rules;
+mod secrets;
 mod upstream;
 
 use std::{
@@ -27,7 +28,11 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::rules::Verdict;
-pub use self::{rules::Rules, upstream::Upstream};
+pub use self::{
+    rules::Rules,
+    secrets::{Secret, trusted_roots},
+    upstream::Upstream,
+};
 use super::Policy;
 use crate::{
     approval::Approvals,
@@ -53,6 +58,7 @@ struct Gate {
     /// The addresses behind `@packages`, each found when first needed.
     registries: OnceCell<Vec<String>>,
     download_hosts: OnceCell<Vec<String>>,
+    clients: secrets::Clients,
 }
 
 enum Refusal {
@@ -68,6 +74,7 @@ impl Network {
                 approvals,
                 registries: OnceCell::new(),
                 download_hosts: OnceCell::new(),
+                clients: secrets::Clients::default(),
             }),
             proxy_port: proxy.local_addr()?.port(),
             bridged: HashSet::new(),
@@ -80,6 +87,7 @@ impl Network {
 
     pub fn set_policy(&self, policy: &Policy) {
         *self.gate.policy.lock() = Arc::new(policy.clone());
+        self.gate.clients.clear();
     }
 
     /// The allowed ports of the host's loopback that have no bridge yet.
@@ -101,9 +109,10 @@ impl Network {
         self.bridged.insert(port);
         self.serve(listener, move |mut client, gate| async move {
             let target = Target { host: Host::LOOPBACK, port };
-            if let Ok(addresses) = gate.admit(&target).await
-                && let Ok(server) = connect(&addresses).await
-            {
+            let Ok(addresses) = gate.admit(&target).await else { return };
+            if !gate.secrets_for(&target).is_empty() {
+                Box::pin(secrets::serve(client, target, addresses, gate)).await;
+            } else if let Ok(server) = connect(&addresses).await {
                 relay(&mut client, server).await;
             }
         });
@@ -215,8 +224,14 @@ impl Gate {
     fn configured_rules(&self) -> Rules {
         let policy = self.policy.lock();
         let mut rules = policy.hosts.clone();
-        rules.allow.extend(policy.turn_hosts.iter().filter(|_| self.approvals.is_in_turn()).cloned());
+        let of_turn = policy.turn_hosts.iter().chain(policy.secrets.iter().flat_map(Secret::rules));
+        rules.allow.extend(of_turn.filter(|_| self.approvals.is_in_turn()).cloned());
         rules
+    }
+
+    fn secrets_for(&self, target: &Target) -> Vec<Secret> {
+        let policy = self.policy.lock();
+        policy.secrets.iter().filter(|secret| secret.is_for(target) && self.approvals.is_in_turn()).cloned().collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The HTTP proxy: `CONNECT` for anything, and plain HTTP by absolute address.
 
-use std::sync::Arc;
+use std::{io::Cursor, net::SocketAddr, sync::Arc};
 
 use reqwest::Url;
 use tokio::{
@@ -8,11 +8,12 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{Gate, Refusal, connect, relay};
+use super::{Gate, Refusal, connect, relay, secrets};
 use crate::config::sandbox::Target;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
+const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
 struct Request {
     target: Target,
@@ -24,15 +25,8 @@ pub async fn serve(mut client: TcpStream, gate: Arc<Gate>) {
     let Some((head, rest)) = read_head(&mut client).await else { return };
     let (status, reason) = match parse(&head) {
         None => ("400 Bad Request", "expected CONNECT HOST:PORT, or a request for an http:// address".to_owned()),
-        Some(request) => match open(&request, &gate).await {
-            Ok((mut server, for_server, for_client)) => {
-                if server.write_all(&[for_server, rest].concat()).await.is_ok()
-                    && client.write_all(&for_client).await.is_ok()
-                {
-                    relay(&mut client, server).await;
-                }
-                return;
-            }
+        Some(request) => match join(&mut client, &request, (head, rest), gate).await {
+            Ok(()) => return,
             Err(Refusal::Denied(denial)) => ("403 Forbidden", denial.to_string()),
             Err(Refusal::Unreachable(problem)) => {
                 ("502 Bad Gateway", format!("cannot reach {}: {problem}", request.target))
@@ -47,14 +41,42 @@ pub async fn serve(mut client: TcpStream, gate: Arc<Gate>) {
     let _ = client.write_all(response.as_bytes()).await;
 }
 
+/// Serves the connection to its end. `read` is the request's head, and what came after it.
+async fn join(
+    client: &mut TcpStream,
+    request: &Request,
+    read: (Vec<u8>, Vec<u8>),
+    gate: Arc<Gate>,
+) -> Result<(), Refusal> {
+    let (head, rest) = read;
+    let addresses = gate.admit(&request.target).await?;
+    if !gate.secrets_for(&request.target).is_empty() {
+        let (unserved, greeting) =
+            if request.plain.is_some() { ([head, rest].concat(), &[][..]) } else { (rest, ESTABLISHED) };
+        let (reader, mut writer) = client.split();
+        if writer.write_all(greeting).await.is_ok() {
+            let client = tokio::io::join(Cursor::new(unserved).chain(reader), writer);
+            Box::pin(secrets::serve(client, request.target.clone(), addresses, gate)).await;
+        }
+        return Ok(());
+    }
+    let (mut server, for_server, for_client) = open(request, &addresses, &gate).await?;
+    if server.write_all(&[for_server, rest].concat()).await.is_ok() && client.write_all(&for_client).await.is_ok() {
+        relay(client, server).await;
+    }
+    Ok(())
+}
+
 /// The connection, and what the server and the client are sent before they are joined.
-async fn open(request: &Request, gate: &Gate) -> Result<(TcpStream, Vec<u8>, Vec<u8>), Refusal> {
-    const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
+async fn open(
+    request: &Request,
+    addresses: &[SocketAddr],
+    gate: &Gate,
+) -> Result<(TcpStream, Vec<u8>, Vec<u8>), Refusal> {
     let target = &request.target;
-    let addresses = gate.admit(target).await?;
     let upstream = gate.policy.lock().upstream.route(target, request.plain.is_none());
     let Some(upstream) = upstream.transpose().map_err(Refusal::Unreachable)? else {
-        let server = connect(&addresses).await?;
+        let server = connect(addresses).await?;
         return Ok(match &request.plain {
             Some((method, url, headers)) => (server, plain_head(method, path_and_query(url), "", headers), Vec::new()),
             None => (server, Vec::new(), ESTABLISHED.to_vec()),
@@ -121,4 +143,37 @@ async fn read_head(stream: &mut TcpStream) -> Option<(Vec<u8>, Vec<u8>)> {
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_a_damaged_request_says_it_goes_on_with_one_host_and_that_is_the_checked_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let heads = [
+            "CONNECT example.org:443 HTTP/1.1\r\nHost: example.org\r\n\r\n",
+            "GET http://user@example.org:80/a?b#c HTTP/1.1\r\nHost: other.test\r\nUpgrade: x\r\nA: b\r\n\r\n",
+        ];
+        let scraps =
+            ["\r\n", "\n", "\r", " ", ":", "@", "/", "\\", "[", "]", "%0a", "\0", "я", "Host: ", "other.test", ""];
+        let mut forwarded = 0;
+        for _ in 0..50_000 {
+            let mut head = heads[random.usize(..2)].as_bytes().to_vec();
+            for _ in 0..random.u8(1..4) {
+                let start = random.usize(..head.len());
+                head.splice(
+                    start..(start + random.usize(..3)).min(head.len()),
+                    scraps[random.usize(..scraps.len())].bytes(),
+                );
+            }
+            let Some(Request { target, plain: Some((method, url, headers)) }) = parse(&head) else { continue };
+            let sent = String::from_utf8_lossy(&plain_head(&method, path_and_query(&url), "", &headers)).to_lowercase();
+            let hosts: Vec<_> = sent.split(['\r', '\n']).filter_map(|line| line.strip_prefix("host: ")).collect();
+            assert!(hosts.len() == 1 && Target::parse(hosts[0]) == Some(target), "{sent:?}");
+            forwarded += 1;
+        }
+        assert!(forwarded > 1000);
+    }
 }

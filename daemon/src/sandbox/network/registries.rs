@@ -1,8 +1,6 @@
 //! What `@packages` stands for: the registries, public or mirrored, that the user's own package
 //! managers say that they use.
 
-use std::{env, path::Path};
-
 use anyhow::Result;
 use reqwest::{Client, Proxy};
 use serde_json::Value;
@@ -10,7 +8,7 @@ use serde_json::Value;
 use super::CONNECT_TIMEOUT;
 use crate::{
     config::sandbox::HostRule,
-    sandbox::{Policy, run_once},
+    sandbox::{Policy, path_outside, run_once},
 };
 
 /// Prints addresses among other text. Each line fails quietly where its tool is missing. A cargo that has
@@ -32,16 +30,8 @@ wait"#;
 /// that nothing which a command wrote can add a host.
 pub async fn find(policy: &Policy) -> Vec<String> {
     let mut clean = Policy::bare(&policy.paths, policy.bubblewrap.clone());
-    clean.env = policy.env.clone();
-    let writable = policy.workspace.iter().chain(&policy.write);
-    let is_writable = |folder: &Path| {
-        writable
-            .clone()
-            .any(|root| folder.starts_with(root) || folder.canonicalize().is_ok_and(|real| real.starts_with(root)))
-    };
-    let path = env::split_paths(policy.env.get("PATH").map_or("", String::as_str))
-        .filter(|folder| folder.is_absolute() && !is_writable(folder));
-    clean.env.insert("PATH".into(), env::join_paths(path).unwrap_or_default().to_string_lossy().into());
+    (clean.env, clean.has_user_tools) = (policy.env.clone(), policy.has_user_tools);
+    clean.env.insert("PATH".into(), path_outside(&policy.env, &policy.writable()));
 
     let said = run_once(&clean, ASK_THE_TOOLS)
         .await

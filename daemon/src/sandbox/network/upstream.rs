@@ -1,9 +1,11 @@
 //! The user's own proxy, which allowed connections go through. Commands never see its password.
 
 use agentd_protocol::method::Env;
+use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
-use reqwest::Url;
+use reqwest::{Certificate, Client, ClientBuilder, Proxy, Url, redirect};
+use rustls_pki_types::CertificateDer;
 use tokio::{net::TcpStream, time::timeout};
 
 use super::CONNECT_TIMEOUT;
@@ -39,6 +41,23 @@ impl Upstream {
 
     /// `None` where the connection goes directly.
     pub fn route(&self, target: &Target, is_tunnel: bool) -> Option<Result<Route, String>> {
+        let route = Route::parse(self.proxy_for(target, is_tunnel)?);
+        Some(route.ok_or_else(|| "commands can go only through a proxy with an http:// address".into()))
+    }
+
+    /// For requests of the daemon's own to this address. They follow no redirect, since they carry keys.
+    pub fn client(&self, url: &Url, more_roots: Vec<CertificateDer<'_>>) -> anyhow::Result<ClientBuilder> {
+        let (target, uses_tls) = (Target::of(url).context("the address names no host")?, url.scheme() == "https");
+        let mut builder =
+            Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT).no_proxy();
+        if let Some(proxy) = self.proxy_for(&target, uses_tls) {
+            builder = builder.proxy(Proxy::all(proxy).map_err(|_| anyhow!("your proxy's address is not valid"))?);
+        }
+        let roots = more_roots.iter().filter_map(|root| Certificate::from_der(root).ok());
+        Ok(if uses_tls { builder.tls_certs_merge(roots) } else { builder.tls_certs_only([]) })
+    }
+
+    fn proxy_for(&self, target: &Target, is_tunnel: bool) -> Option<&String> {
         let host = match &target.host {
             Host::Name(name) => name.clone(),
             Host::Address(address) if address.is_loopback() => return None,
@@ -54,10 +73,7 @@ impl Upstream {
         if self.variable("no_proxy").is_some_and(|list| list.split(',').any(is_exempt)) {
             return None;
         }
-        let proxy = self
-            .variable(if is_tunnel { "https_proxy" } else { "http_proxy" })
-            .or_else(|| self.variable("all_proxy"))?;
-        Some(Route::parse(proxy).ok_or_else(|| "commands can go only through a proxy with an http:// address".into()))
+        self.variable(if is_tunnel { "https_proxy" } else { "http_proxy" }).or_else(|| self.variable("all_proxy"))
     }
 }
 

@@ -33,7 +33,7 @@ impl Api {
             let no_model =
                 "there is no default model: run `agentctl login`, or `agentctl login local` for one with no account";
             findings.push(finding("model", config.model.clone().context(no_model)));
-            let providers = self.providers_in_use(config, env);
+            let providers = self.models.providers_in_use(config, env);
             let results = join_all(providers.iter().map(|provider| self.examine_login(provider, env))).await;
             findings.extend(
                 providers

@@ -69,9 +69,10 @@ impl Api {
             return Ok(ModelList { models: self.models_of(config.provider(name)?, env).await?, problems: Vec::new() });
         }
         let mut list = ModelList::default();
-        for listed in
-            join_all(self.providers_in_use(&config, env).into_iter().map(|provider| self.models_of(provider, env)))
-                .await
+        for listed in join_all(
+            self.models.providers_in_use(&config, env).into_iter().map(|provider| self.models_of(provider, env)),
+        )
+        .await
         {
             match listed {
                 Ok(models) => list.models.extend(models),
@@ -85,15 +86,5 @@ impl Api {
         let listed = timeout(LIST_TIMEOUT, self.models.reach(provider, env)?.list()).await;
         let silent = |_| anyhow!("{} does not answer: check the network and base_url", provider.public_url());
         Ok(listed.map_err(silent)?.map_err(RpcError::from)?)
-    }
-
-    /// A built-in provider that the user has never touched is not contacted.
-    pub(super) fn providers_in_use<'a>(&self, config: &'a Config, env: &Env) -> Vec<&'a Provider> {
-        let is_in_use = |provider: &&Provider| match self.models.logins.info(provider, env).login {
-            LoginSource::Missing => config.is_default(provider),
-            LoginSource::NotNeeded => config.is_default(provider) || provider.is_configured,
-            _ => true,
-        };
-        config.providers.values().filter(is_in_use).collect()
     }
 }

@@ -2,7 +2,10 @@
 
 mod conversations;
 mod doctor;
+mod equipment;
+mod gateway;
 mod logins;
+mod models;
 
 use std::{env, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Instant};
 
@@ -10,11 +13,12 @@ use agentd_protocol::{PROTOCOL_VERSION, method::*, paths::Paths, rpc::RpcError};
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::connection::Client;
 use crate::{
     conversation::{Follower, Registry, Services},
+    gateway::Gateway,
     provider::Models,
     store::Store,
 };
@@ -47,7 +51,11 @@ pub struct Api {
     pub store: Store,
     /// Cancelled when the last entry is on disk and the daemon is about to exit.
     pub closing: CancellationToken,
+    /// Counts those that are being answered.
+    pub requests: TaskTracker,
+    gateway: Arc<Gateway>,
     registry: Arc<Registry>,
+    services: Arc<Services>,
     models: Arc<Models>,
     paths: Paths,
     stop: CancellationToken,
@@ -58,11 +66,14 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(registry: Arc<Registry>, services: &Services, store: Store) -> Self {
+    pub fn new(registry: Arc<Registry>, services: &Arc<Services>, store: Store, gateway: Arc<Gateway>) -> Self {
         Self {
             store,
             closing: CancellationToken::new(),
+            requests: TaskTracker::new(),
+            gateway,
             registry,
+            services: services.clone(),
             models: services.models.clone(),
             paths: services.paths.clone(),
             stop: services.stop.clone(),
@@ -83,12 +94,27 @@ impl Api {
             Doctor => request => Box::pin(self.examine(&request)).await,
         }
         self.handle_logins(&mut call).await;
+        self.handle_models(&mut call).await;
+        self.handle_equipment(&mut call).await;
+        self.handle_gateway(&mut call).await;
         let following = self.handle_conversations(&mut call).await;
         if let Some(method) = call.method {
             let unknown = RpcError::new(RpcError::UNKNOWN_METHOD, format!("there is no method `{method}`"));
             call.client.respond::<()>(call.id, &Err(unknown)).await;
         }
         following
+    }
+
+    /// Makes way for the program that has replaced this one on disk, unless that would interrupt anything.
+    pub fn hands_over(&self, info: &DaemonInfo) -> bool {
+        let is_idle =
+            || self.requests.is_empty() && self.services.workers.is_empty() && !self.gateway.has_running_tool();
+        let hands_over = info.outdated && is_idle();
+        if hands_over {
+            tracing::info!("handing over to the new program");
+            self.services.suspend.cancel();
+        }
+        hands_over
     }
 
     pub fn info(&self) -> DaemonInfo {

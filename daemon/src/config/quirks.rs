@@ -1,0 +1,109 @@
+//! The ways in which models differ, as settings. Nothing else in the daemon asks who a provider is.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// docs/providers.md describes each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quirks {
+    pub tools: ToolSupport,
+    pub text_calls: TextCalls,
+    pub parallel_calls: bool,
+    pub native_shell: bool,
+    pub tool_namespace: bool,
+    pub short_call_ids: bool,
+    pub images: bool,
+    pub structured_output: bool,
+    pub reasoning_effort: bool,
+    pub default_effort: Option<String>,
+    pub sampling: bool,
+    pub output_limit: bool,
+    pub max_output_tokens: Option<u64>,
+    pub max_completion_tokens: bool,
+    pub cache_hints: bool,
+    pub plain_instructions: bool,
+    pub alternate_roles: bool,
+    pub echo_reasoning: bool,
+    pub thought_signatures: bool,
+    pub starts_thinking: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ToolSupport {
+    Native,
+    /// Described in the instructions, and called in the text.
+    Prompt,
+    /// `native` or `prompt`, as the server says of the model.
+    Detect,
+    None,
+}
+
+/// Which calls in a reply's text count as calls.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TextCalls {
+    Off,
+    /// Those in a model family's own markers.
+    Marked,
+    /// Also those in a code fence, which look just like an example.
+    Fenced,
+}
+
+/// The quirks that one `quirks` table names.
+#[derive(Clone, Default, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+pub struct QuirkTable(Map<String, Value>);
+
+impl Default for Quirks {
+    fn default() -> Self {
+        Self {
+            tools: ToolSupport::Native,
+            text_calls: TextCalls::Marked,
+            parallel_calls: false,
+            native_shell: false,
+            tool_namespace: false,
+            short_call_ids: false,
+            images: true,
+            structured_output: true,
+            reasoning_effort: true,
+            default_effort: None,
+            sampling: true,
+            output_limit: true,
+            max_output_tokens: None,
+            max_completion_tokens: false,
+            cache_hints: true,
+            plain_instructions: false,
+            alternate_roles: false,
+            echo_reasoning: false,
+            thought_signatures: false,
+            starts_thinking: false,
+        }
+    }
+}
+
+impl Quirks {
+    /// A later table wins.
+    pub(super) fn from_tables<'a>(tables: impl Iterator<Item = &'a QuirkTable>) -> Self {
+        Self::deserialize(Value::Object(tables.flat_map(|table| table.0.clone()).collect())).unwrap_or_default()
+    }
+}
+
+impl TryFrom<Map<String, Value>> for QuirkTable {
+    type Error = String;
+
+    fn try_from(table: Map<String, Value>) -> Result<Self, String> {
+        serde_path_to_error::deserialize::<_, Quirks>(Value::Object(table.clone()))
+            .map_err(|error| error.to_string())?;
+        Ok(Self(table))
+    }
+}
+
+/// Whether a model's name fits a pattern, in which `*` stands for anything.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let Some((start, pattern)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, end) = pattern.rsplit_once('*').unwrap_or(("", pattern));
+    let rest = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+    rest.and_then(|rest| middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}

@@ -1,0 +1,134 @@
+//! CSV and its kin.
+
+use std::{
+    cell::Cell,
+    fs::File,
+    io::{self, Cursor, Read, Seek},
+};
+
+use anyhow::{Result, anyhow, bail};
+use csv::{ErrorKind, ReaderBuilder, StringRecord};
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::{Row, Source, Visitor, layout::usual_width};
+
+/// On a tie the last one wins, since commas may be those of numbers.
+const DELIMITERS: [u8; 4] = *b",|;\t";
+
+/// For a file of one column.
+const NO_DELIMITER: u8 = 0x1f;
+
+/// Read after the file. Where it is not a row of its own, a quote was left open.
+const END: &str = "\u{1e}";
+
+const SAMPLE_BYTES: u64 = 64 << 10;
+const MAX_ROW_BYTES: u64 = 16 << 20;
+
+pub struct Delimited {
+    file: File,
+    encoding: Option<&'static Encoding>,
+    pub delimiter: u8,
+    /// Excel's `sep=;`.
+    has_directive: bool,
+}
+
+/// Counts what is read, and stops where one row would not fit in memory.
+struct Metered<'a> {
+    file: &'a File,
+    read: &'a Cell<u64>,
+    row_start: &'a Cell<u64>,
+}
+
+impl Delimited {
+    /// A byte order mark decides the encoding, else `encoding`, else it is UTF-8.
+    pub fn open(file: File, encoding: Option<&'static Encoding>, delimiter: Option<u8>) -> Result<Self> {
+        let mut sample = Vec::new();
+        decode(&file, encoding).take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+        if sample.contains(&0) {
+            bail!("it is not text. If it is UTF-16 without a byte order mark, pass --encoding utf-16le");
+        }
+        let directive = match sample.strip_prefix(b"sep=") {
+            Some([delimiter, b'\r' | b'\n', ..]) => Some(*delimiter),
+            _ => None,
+        };
+        let delimiter = delimiter.or(directive).or_else(|| Some(best_delimiter(&sample)?.0)).unwrap_or(NO_DELIMITER);
+        Ok(Self { file, encoding, delimiter, has_directive: directive.is_some() })
+    }
+}
+
+impl Source for Delimited {
+    fn scan(&mut self, visit: Visitor<'_>) -> Result<()> {
+        self.file.rewind()?;
+        let (size, read, row_start) = (self.file.metadata()?.len().max(1), Cell::new(0), Cell::new(0));
+        let text = decode(Metered { file: &self.file, read: &read, row_start: &row_start }, self.encoding);
+        let mut reader = parser(self.delimiter).from_reader(text.chain(Cursor::new(format!("\n{END}"))));
+        let (mut cells, mut line) = (StringRecord::new(), 0);
+        while reader.read_record(&mut cells).map_err(|error| explain(&error, line + 1))? {
+            if cells.len() == 1 && &cells[0] == END {
+                return Ok(());
+            }
+            // Rows are counted, as a spreadsheet would show them.
+            line += 1;
+            if cells.as_slice().ends_with(END) {
+                break;
+            }
+            row_start.set(read.get());
+            let is_directive = self.has_directive && line == 1;
+            if !is_directive && visit(Row { line, cells: &cells, percent: read.get() * 100 / size })?.is_break() {
+                return Ok(());
+            }
+        }
+        bail!("row {line} opens a quote that is never closed")
+    }
+}
+
+impl Read for Metered<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.read.get() - self.row_start.get() > MAX_ROW_BYTES {
+            return Err(io::Error::other("it is longer than 16 MiB, or opens a quote that is never closed"));
+        }
+        self.file.read(buffer).inspect(|count| self.read.update(|read| read + *count as u64))
+    }
+}
+
+/// Whether the start of a file of unknown kind is plainly a table.
+pub fn looks_delimited(start: &str) -> bool {
+    let rows = start.lines().count();
+    best_delimiter(start.as_bytes()).is_some_and(|(_, even_rows)| even_rows >= 3 && even_rows * 10 >= rows * 9)
+}
+
+/// The one that cuts the most rows into the same number of cells, and how many rows those are.
+fn best_delimiter(sample: &[u8]) -> Option<(u8, usize)> {
+    let score = |delimiter| {
+        let rows = parser(delimiter).from_reader(sample).into_byte_records().flatten();
+        let (width, rows) = usual_width(rows.map(|row| row.len()));
+        (width > 1).then_some((delimiter, rows))
+    };
+    DELIMITERS.into_iter().filter_map(score).max_by_key(|(_, rows)| *rows)
+}
+
+fn parser(delimiter: u8) -> ReaderBuilder {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).buffer_capacity(256 << 10);
+    builder
+}
+
+fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl Read {
+    DecodeReaderBytesBuilder::new()
+        .encoding(encoding)
+        .bom_override(true)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes)
+}
+
+fn explain(error: &csv::Error, line: u64) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::Utf8 { .. } => anyhow!(
+            "row {line} is not UTF-8. Import it with --encoding: windows-1251 for a file from Russian Excel, \
+             windows-1252 for a Western one"
+        ),
+        _ => anyhow!("row {line}: {error}"),
+    }
+}
