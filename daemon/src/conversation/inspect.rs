@@ -11,10 +11,7 @@ use anyhow::{Context as _, Result, bail};
 use tokio::sync::oneshot;
 
 use super::{CompactionOrder, Conversation};
-use crate::{
-    config::Config,
-    context::{Context, Inspector},
-};
+use crate::context::{Context, Inspector};
 
 /// It goes into a request that has to fit beside the conversation.
 const MAX_FOCUS_BYTES: usize = 1000;
@@ -73,6 +70,6 @@ impl Conversation {
     }
 
     async fn inspector(&self) -> Result<Inspector> {
-        Inspector::new(self.log.clone(), &Config::load(&self.services.paths)?, &self.services.windows).await
+        Inspector::new(self.log.clone(), &*self.services.config()?, &self.services.windows).await
     }
 }

@@ -40,7 +40,7 @@ struct Line {
 /// What the imported turns are given in place of their own settings.
 struct Settings {
     workspace: Workspace,
-    config: Config,
+    config: Arc<Config>,
 }
 
 impl Registry {
@@ -48,7 +48,7 @@ impl Registry {
         let _no_prune = self.importing.read().await;
         let paths = &self.services.paths;
         let workspace = Workspace::of(request.workspace.as_deref(), request.cwd.as_deref(), paths)?;
-        let settings = Settings { workspace, config: Config::load(paths)? };
+        let settings = Settings { workspace, config: self.services.config()? };
         self.free_name(&mut self.state.lock(), request.name.as_deref())?;
 
         let log = Log::unnamed(&self.store);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Api, Call, route};
-use crate::{config::Config, conversation::Follower, store::Log};
+use crate::{conversation::Follower, store::Log};
 
 /// A page of entries ends once it is this large.
 const PAGE_BYTES: usize = 1 << 20;
@@ -40,7 +40,7 @@ impl Api {
             Latest => request => self.registry.get_or_latest(None, request.workspace.as_deref())?.current_turn()?,
             Steer => request => self.registry.get(&request.conversation)?.steer(request.text).await?,
             Cancel => request => Cancelled { turns: self.registry.get(&request.conversation)?.cancel(request.turn).await? },
-            EncodedList => EncodedList(request) => self.registry.list_json(request.limit.unwrap_or(usize::MAX)).await?,
+            EncodedList => EncodedList(request) => self.registry.list_json(&request).await?,
             Read => request => self.read(&request.conversation, request.from, Log::json).await?,
             Export => request => self.read(&request.conversation, request.from, with_whole_output).await?,
             Import => request => self.registry.import(request).await?,
@@ -75,7 +75,7 @@ impl Api {
     }
 
     fn window(&self, model: Option<String>) -> Result<Window> {
-        let config = Config::load(&self.paths)?;
+        let config = self.services.config()?;
         let model = model.or_else(|| config.model.clone());
         let model = model.ok_or_else(|| RpcError::login_needed("no model is chosen: run `agentctl login`"))?;
         let (provider, name) = config.split_model(&model)?;

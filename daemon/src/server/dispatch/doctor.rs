@@ -8,16 +8,13 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::future::join_all;
 
 use super::Api;
-use crate::{
-    config::{Config, Provider},
-    files, sandbox,
-};
+use crate::{config::Provider, files, sandbox};
 
 impl Api {
     pub(super) async fn examine(&self, Doctor { only_sandbox, env }: &Doctor) -> Vec<Finding> {
-        let config = Config::load(&self.paths);
+        let config = self.services.config();
         let bubblewrap = config.as_ref().ok().and_then(|config| config.sandbox(None).bubblewrap);
-        let trial = sandbox::trial(&self.paths, bubblewrap).await.map(|()| "a command ran in it".into());
+        let trial = sandbox::trial(&self.services.paths, bubblewrap).await.map(|()| "a command ran in it".into());
         if *only_sandbox {
             return vec![finding("sandbox", trial)];
         }
@@ -33,7 +30,7 @@ impl Api {
             let no_model =
                 "there is no default model: run `agentctl login`, or `agentctl login local` for one with no account";
             findings.push(finding("model", config.model.clone().context(no_model)));
-            let providers = self.models.providers_in_use(config, env);
+            let providers = self.services.models.providers_in_use(config, env);
             let results = join_all(providers.iter().map(|provider| self.examine_login(provider, env))).await;
             findings.extend(
                 providers
@@ -48,15 +45,16 @@ impl Api {
     async fn examine_store(&self) -> Result<String> {
         self.store.flush().await?;
         let conversations = self.registry.list().await?.len();
-        let probe = self.paths.state_dir.join("write-test");
+        let probe = self.services.paths.state_dir.join("write-test");
         let written = files::replace_durably(&probe, &[0; 1 << 16]).and_then(|()| files::remove_durably(&probe));
-        written
-            .map_err(|error| anyhow!("cannot write in {}: {error}; make room there", self.paths.state_dir.display()))?;
-        Ok(format!("{conversations} conversations in {}", self.paths.state_dir.display()))
+        written.map_err(|error| {
+            anyhow!("cannot write in {}: {error}; make room there", self.services.paths.state_dir.display())
+        })?;
+        Ok(format!("{conversations} conversations in {}", self.services.paths.state_dir.display()))
     }
 
     async fn examine_login(&self, provider: &Provider, env: &Env) -> Result<String> {
-        let mut model = self.models.reach(provider, env)?;
+        let mut model = self.services.models.reach(provider, env)?;
         let seen = match model.access.local_model() {
             Some(local) => {
                 model.select(&local.name).await.map_err(RpcError::from)?;
@@ -65,7 +63,7 @@ impl Api {
             }
             None => format!("it lists {} models", self.models_of(provider, env).await?.len()),
         };
-        let info = self.models.logins.info(provider, env);
+        let info = self.services.models.logins.info(provider, env);
         let login = match info.login {
             LoginSource::Environment { variable } => format!("${variable}"),
             _ => info.description.unwrap_or_else(|| "no login needed".into()),

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::{Api, Call, route};
 use crate::{
-    config::{self, Config, Draft},
+    config::{self, Draft},
     equipment::{
         blocking, mcp,
         skills::{self, Bundle, Found, Library, Skill},
@@ -53,7 +53,7 @@ impl Api {
             }).await?,
             AddMcpServer => request => Box::pin(self.add_server(request)).await?,
             ListMcpServers => request => {
-                let servers = Config::load(&self.paths)?.mcp.into_iter();
+                let servers = self.services.config()?.mcp.clone().into_iter();
                 try_join_all(servers.map(|(name, settings)| self.examine_server(name, settings, &request))).await?
             },
             RemoveMcpServer => request => self.remove_server(&request.name).map(|()| Done {})?,
@@ -62,7 +62,7 @@ impl Api {
 
     async fn add_server(&self, AddMcpServer { name, server, trust, env }: AddMcpServer) -> Result<McpServerInfo> {
         let settings = config::mcp::Server { trust, ..server.into() };
-        let mut draft = Draft::new(&self.paths);
+        let mut draft = Draft::new(&self.services.paths);
         settings.write(&name, &mut draft);
         draft.save()?;
         self.examine_server(name, settings, &ListMcpServers { refresh: true, env }).await
@@ -70,8 +70,8 @@ impl Api {
 
     fn remove_server(&self, name: &str) -> Result<()> {
         let unknown = || RpcError::invalid(format!("there is no MCP server `{name}`: `agentctl mcp list` shows them"));
-        self.services.stock.mcp_tools.forget(name, Config::load(&self.paths)?.mcp.get(name).ok_or_else(unknown)?)?;
-        let mut draft = Draft::new(&self.paths);
+        self.services.stock.mcp_tools.forget(name, self.services.config()?.mcp.get(name).ok_or_else(unknown)?)?;
+        let mut draft = Draft::new(&self.services.paths);
         draft.remove_server(name);
         draft.save()
     }
@@ -91,8 +91,9 @@ impl Api {
             .env
             .get("PWD")
             .map(PathBuf::from)
-            .filter(|folder| self.paths.user_home.as_ref().is_none_or(|home| !home.starts_with(folder)));
-        let surroundings = mcp::Surroundings::new(request.env.clone(), &self.paths, writable.into_iter().collect());
+            .filter(|folder| self.services.paths.user_home.as_ref().is_none_or(|home| !home.starts_with(folder)));
+        let surroundings =
+            mcp::Surroundings::new(request.env.clone(), &self.services.paths, writable.into_iter().collect());
         let server = mcp::Server::new(name, settings, surroundings.into(), cache);
         let (tools, problem) =
             server.tools().await.map_or_else(|error| (Vec::new(), Some(format!("{error:#}"))), |tools| (tools, None));
@@ -112,7 +113,7 @@ impl Api {
         workspace: Option<PathBuf>,
         work: impl FnOnce(Found, &Library) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (paths, workspace) = (self.paths.clone(), workspace.and_then(|path| path.canonicalize().ok()));
+        let (paths, workspace) = (self.services.paths.clone(), workspace.and_then(|path| path.canonicalize().ok()));
         self.with_library(move |library| work(skills::discover(workspace.as_deref(), &paths, library), library)).await
     }
 }

@@ -9,7 +9,7 @@ mod models;
 
 use std::{env, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Instant};
 
-use agentd_protocol::{PROTOCOL_VERSION, method::*, paths::Paths, rpc::RpcError};
+use agentd_protocol::{PROTOCOL_VERSION, method::*, rpc::RpcError};
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
@@ -19,7 +19,6 @@ use super::connection::Client;
 use crate::{
     conversation::{Follower, Registry, Services},
     gateway::Gateway,
-    provider::Models,
     store::Store,
 };
 
@@ -56,10 +55,6 @@ pub struct Api {
     gateway: Arc<Gateway>,
     registry: Arc<Registry>,
     services: Arc<Services>,
-    models: Arc<Models>,
-    paths: Paths,
-    stop: CancellationToken,
-    suspend: CancellationToken,
     started: Instant,
     /// The program's path and inode at the start.
     program: Option<(PathBuf, u64)>,
@@ -74,10 +69,6 @@ impl Api {
             gateway,
             registry,
             services: services.clone(),
-            models: services.models.clone(),
-            paths: services.paths.clone(),
-            stop: services.stop.clone(),
-            suspend: services.suspend.clone(),
             started: Instant::now(),
             program: env::current_exe().ok().and_then(|path| Some((path.clone(), path.metadata().ok()?.ino()))),
         }
@@ -88,7 +79,7 @@ impl Api {
         route! { call:
             DaemonStatus => _ => self.info(),
             Stop => request => {
-                if request.restart { self.suspend.cancel() } else { self.stop.cancel() }
+                if request.restart { self.services.suspend.cancel() } else { self.services.stop.cancel() }
                 self.info()
             },
             Doctor => request => Box::pin(self.examine(&request)).await,
@@ -122,7 +113,7 @@ impl Api {
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").into(),
             protocol: PROTOCOL_VERSION,
-            socket: self.paths.socket(),
+            socket: self.services.paths.socket(),
             uptime_secs: self.started.elapsed().as_secs(),
             running_turns: self.registry.running_turns(),
             outdated: self

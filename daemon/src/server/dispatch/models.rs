@@ -1,5 +1,7 @@
 //! The methods for usage, past requests and the probe.
 
+use std::sync::Arc;
+
 use agentd_protocol::{
     method::*,
     rpc::{self, RpcError},
@@ -22,7 +24,7 @@ impl Api {
             ProbeBudget => request => self.check_probe(&request.models, request.steps).map(|_| probe::budget(request.steps))?,
             Probe => request => Box::pin(self.probe(&request, client)).await?,
             UsageTotals => request => {
-                let ledger = self.models.ledger.clone();
+                let ledger = self.services.models.ledger.clone();
                 tokio::task::spawn_blocking(move || ledger.totals(&request.since.unwrap_or_default())).await??
             },
             Requests => request => {
@@ -32,17 +34,17 @@ impl Api {
         }
     }
 
-    fn check_probe(&self, models: &[String], steps: u32) -> Result<Config> {
+    fn check_probe(&self, models: &[String], steps: u32) -> Result<Arc<Config>> {
         if !(2..=probe::MAX_STEPS).contains(&steps) {
             bail!(RpcError::invalid(format!("a probe takes from 2 to {} steps", probe::MAX_STEPS)));
         }
-        let config = Config::load(&self.paths)?;
+        let config = self.services.config()?;
         models.iter().try_for_each(|model| config.split_model(model).map(drop))?;
         Ok(config)
     }
 
     async fn probe(&self, request: &Probe, client: &Client) -> Result<Scorecard> {
-        let config = self.check_probe(std::slice::from_ref(&request.model), request.steps)?.into();
+        let config = self.check_probe(std::slice::from_ref(&request.model), request.steps)?;
         let lines = client.dialog().lines;
         let progress = |criterion: Criterion| {
             let _ =
