@@ -193,8 +193,9 @@ impl Bridge {
         let start = start.map_err(|_| RpcError::invalid("`cursor` must be a `nextCursor` from an earlier page"))?;
         // The daemon knows a workspace by its real path, and the editor by the one that it asks with.
         let real = cwd.as_ref().map(|cwd| cwd.canonicalize().unwrap_or_else(|_| cwd.clone()));
-        let all = connection::query(&self.paths, &List::default())?;
-        let mut found = all.iter().filter(|info| real.is_none() || info.workspace == real).skip(start);
+        let request = List { workspace: real, limit: start.checked_add(SESSIONS_PER_PAGE + 1), name: None };
+        let listed = connection::query(&self.paths, &request)?;
+        let mut found = listed.iter().skip(start);
         let describe = |info: &ConversationInfo| {
             json!({
                 "sessionId": info.name,
@@ -208,7 +209,7 @@ impl Bridge {
     }
 
     fn find(&self, name: &str) -> Result<Option<ConversationInfo>> {
-        Ok(connection::query(&self.paths, &List::default())?.into_iter().find(|info| info.name == name))
+        Ok(connection::query(&self.paths, &List { name: Some(name.to_owned()), ..List::default() })?.pop())
     }
 
     fn session(&self, name: &str) -> Result<&Handle> {

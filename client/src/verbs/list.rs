@@ -34,7 +34,7 @@ struct Row<'a> {
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
-    let json = Connection::open(paths)?.call_raw(&List { limit: arguments.limit })?;
+    let json = Connection::open(paths)?.call_raw(&List { limit: arguments.limit, ..List::default() })?;
     if arguments.json {
         return Ok([json.get(), "\n"].into_iter().try_for_each(terminal::print)?);
     }

@@ -54,8 +54,8 @@ impl Index {
     /// Takes the terms of each of the entry's chunks.
     pub fn add(&self, id: Id, seq: Seq, chunks: impl Iterator<Item = Vec<Term>>) -> Result<()> {
         let upsert = "INSERT INTO conversations (id, last_seq) VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET last_seq = ?2 RETURNING slot";
-        let slot = self.0.prepare(upsert)?.query_row(params![id.0 as i64, seq as i64], |row| row.get(0))?;
-        let mut insert = self.0.prepare("INSERT INTO chunks (rowid, terms) VALUES (?, ?)")?;
+        let slot = self.0.prepare_cached(upsert)?.query_row(params![id.0 as i64, seq as i64], |row| row.get(0))?;
+        let mut insert = self.0.prepare_cached("INSERT INTO chunks (rowid, terms) VALUES (?, ?)")?;
         for (chunk, terms) in chunks.enumerate().take(1 << CHUNK_BITS) {
             insert.execute(params![row_id(slot, seq) + chunk as i64, spell(&terms, " ")])?;
         }
@@ -97,7 +97,7 @@ impl Index {
         if found.len() < wanted && terms.len() > 1 {
             let count =
                 "SELECT count(*) FROM (SELECT 1 FROM chunks WHERE chunks MATCH ? AND rowid >= ? AND rowid < ? LIMIT ?)";
-            let mut count = self.0.prepare(count)?;
+            let mut count = self.0.prepare_cached(count)?;
             let mut counted = Vec::new();
             for term in terms {
                 counted.push((
@@ -132,7 +132,7 @@ impl Index {
              JOIN conversations ON slot = row >> {} GROUP BY row >> {CHUNK_BITS} ORDER BY 3, row LIMIT ?",
             SEQ_BITS + CHUNK_BITS
         );
-        let mut select = self.0.prepare(&select)?;
+        let mut select = self.0.prepare_cached(&select)?;
         let matches = select.query_map(params![query, first, end, MAX_RANKED, wanted as i64], |row| {
             let id = row.get::<_, i64>(1)? as u64;
             Ok(Match {
@@ -146,7 +146,7 @@ impl Index {
     }
 
     fn find(&self, id: Id) -> Result<Option<(i64, Seq)>> {
-        let mut select = self.0.prepare("SELECT slot, last_seq FROM conversations WHERE id = ?")?;
+        let mut select = self.0.prepare_cached("SELECT slot, last_seq FROM conversations WHERE id = ?")?;
         select.query_row([id.0 as i64], |row| Ok((row.get(0)?, row.get::<_, i64>(1)? as Seq))).optional()
     }
 }

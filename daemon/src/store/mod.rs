@@ -4,7 +4,9 @@
 //! goes to one append-only file for each conversation, since sled neither syncs nor frees large
 //! values. One thread does all the writing.
 
+mod changes;
 mod header;
+mod hits;
 mod index;
 mod log;
 mod open;
@@ -16,7 +18,6 @@ mod terms;
 mod writer;
 
 use std::{
-    collections::HashSet,
     ffi::OsStr,
     fs::{self, File},
     os::unix::fs::{FileExt, MetadataExt},
@@ -32,11 +33,13 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{SetOnce, oneshot};
 
 pub use self::{
+    changes::Changes,
     header::{Header, Id},
+    hits::readable_text,
     log::Log,
     repair::repair,
     rows::{KeyHash, Submitted},
-    search::{Searcher, readable_text},
+    search::Searcher,
 };
 use self::{
     rows::{Row, Stored, key},
@@ -56,8 +59,7 @@ struct Tables {
     /// Only a rewrite replaces it.
     db: Arc<RwLock<sled::Db>>,
     folder: Arc<Path>,
-    /// The headers that were written or deleted, once somebody has asked.
-    changed: Arc<Mutex<Option<HashSet<Id>>>>,
+    watchers: Arc<Mutex<Vec<Changes>>>,
 }
 
 impl Store {
@@ -114,9 +116,8 @@ impl Store {
         self.names_from("").map(|name| name.map(|name| (name.clone(), header(&name)))).collect()
     }
 
-    /// The conversations whose headers have changed since the last call.
-    pub fn take_changed(&self) -> HashSet<Id> {
-        self.tables.changed.lock().replace(HashSet::new()).unwrap_or_default()
+    pub fn watch_changes(&self) -> Changes {
+        self.tables.watchers.lock().push_mut(Changes::default()).clone()
     }
 
     /// `None` once it is removed.
@@ -169,7 +170,7 @@ impl Store {
 
 impl Tables {
     fn new(db: sled::Db, folder: &Path) -> Self {
-        Self { db: Arc::new(RwLock::new(db)), folder: folder.into(), changed: Arc::default() }
+        Self { db: Arc::new(RwLock::new(db)), folder: folder.into(), watchers: Arc::default() }
     }
 
     fn get<T: serde::de::DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
@@ -181,6 +182,12 @@ impl Tables {
         prefix: &[u8],
     ) -> impl DoubleEndedIterator<Item = Result<T>> + use<T> {
         self.db.read().scan_prefix(prefix).values().map(|value| rows::decode(&value?))
+    }
+
+    /// Each with the last entry that it shares. Damaged rows are left out.
+    fn forks(&self, parent: Id) -> impl Iterator<Item = (Id, Seq)> + use<> {
+        let rows = self.db.read().scan_prefix(key::forks(parent)).map_while(Result::ok);
+        rows.filter_map(|(key, seq)| Some((Id(u64::from_be_bytes(*key.last_chunk()?)), rows::decode(&seq).ok()?)))
     }
 
     fn header(&self, id: Id) -> Result<Header> {

@@ -7,6 +7,7 @@ use std::{
     fs::{self, File},
     io, panic,
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -69,7 +70,18 @@ pub fn expected_commits(folder: &Path) -> u64 {
 }
 
 pub fn open_sled(folder: &Path) -> sled::Result<sled::Db> {
-    sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()
+    // sled starts seven threads here, and each wakes every second to find no work. With the slack that
+    // they inherit, they sleep until they are called.
+    set_timer_slack(Duration::from_secs(24 * 60 * 60));
+    let db = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None).open();
+    set_timer_slack(Duration::ZERO);
+    db
+}
+
+/// How late this thread's timeouts may end. Zero brings back the default.
+fn set_timer_slack(_slack: Duration) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::set_current_timer_slack((_slack.as_nanos() as u64).try_into().ok());
 }
 
 pub fn open_whole(folder: &Path) -> Result<(sled::Db, u64)> {

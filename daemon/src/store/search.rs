@@ -3,44 +3,32 @@
 //! The index is brought up to date in the background, and a search adds whatever is still missing.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     fs, mem,
-    ops::{Range, RangeInclusive},
+    ops::RangeInclusive,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use agentd_protocol::{
-    entry::{Body, Seq},
-    method::Hit,
-};
+use agentd_protocol::{entry::Seq, method::Hit};
 use anyhow::Result;
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::ErrorCode;
 use tokio::task::spawn_blocking;
 
 use super::{
-    Id, Log, Store,
-    index::{Index, Match},
-    terms::{Term, Terms},
+    Changes, Id, Log, Store,
+    hits::{chunks, holder, query_terms, read, to_hits},
+    index::Index,
+    terms::Terms,
 };
-use crate::text;
-
-/// Long output is ranked in chunks, so that one line in it can stand out. They overlap by a line or so.
-const CHUNK_BYTES: usize = 2000;
-const OVERLAP_BYTES: usize = 200;
-const EXCERPT_BYTES: usize = 300;
-const MAX_QUERY_TERMS: usize = 32;
 
 /// Added in one transaction, during which a search has to wait.
 const BATCH_BYTES: usize = 256 << 10;
 
 /// Lets the turns that end together share a transaction.
 const GATHER: Duration = Duration::from_millis(500);
-
-/// The searches' own traces would outrank what they look for.
-const UNINDEXED_TOOL: &str = "recall";
 
 pub struct Searcher {
     store: Store,
@@ -49,11 +37,22 @@ pub struct Searcher {
     index: Mutex<Option<Index>>,
     /// The logs that the background task has yet to add. `None` while no such task runs.
     behind: Mutex<Option<HashMap<Id, Arc<Log>>>>,
+    /// Since the last search of all conversations.
+    changes: Changes,
+    /// One such search at a time, since the next relies on what this one adds.
+    searching_all: Mutex<()>,
 }
 
 impl Searcher {
     pub fn new(store: Store, folder: &Path) -> Self {
-        Self { store, folder: folder.to_owned(), index: Mutex::new(None), behind: Mutex::new(None) }
+        Self {
+            changes: store.watch_changes(),
+            store,
+            folder: folder.to_owned(),
+            index: Mutex::default(),
+            behind: Mutex::default(),
+            searching_all: Mutex::default(),
+        }
     }
 
     /// Has the log's new entries added soon.
@@ -78,7 +77,7 @@ impl Searcher {
                 mem::take(logs).into_values().collect()
             };
             let searcher = self.clone();
-            if let Ok(Err(error)) = spawn_blocking(move || searcher.with_index(&logs, |_| Ok(()))).await {
+            if let Ok(Err(error)) = spawn_blocking(move || searcher.with_index(|| Ok(&logs), |_| Ok(()))).await {
                 tracing::warn!("cannot update the search index: {error:#}");
             }
         }
@@ -100,9 +99,9 @@ impl Searcher {
                     while add_batch(&index, &mut &logs[..])? {}
                     search(&index)?
                 }
-                () => searcher.with_index(&logs, search)?,
+                () => searcher.with_index(|| Ok(&logs), search)?,
             };
-            Ok(to_hits(matches, &terms, limit, |_| Some(&logs[0])))
+            Ok(to_hits(matches, &terms, limit, |_| Some(logs[0].clone())))
         })
         .await?
     }
@@ -113,21 +112,20 @@ impl Searcher {
             return Ok(Vec::new());
         }
         spawn_blocking(move || {
-            let headers = searcher.store.list()?.into_iter().filter_map(|(_, header)| header.ok());
-            let logs: Vec<_> = headers.filter_map(|header| Log::with_header(&searcher.store, header).ok()).collect();
-            let matches = searcher.with_index(&logs, |index| index.search(&terms, None, limit))?;
-            // The entries of a removed parent are shown under a fork that shares them.
-            let reaches = |log: &Log, found: &Match| {
-                log.segments().iter().any(|(id, seqs)| *id == found.conversation && seqs.contains(&found.seq))
-            };
-            let holder = |found: &Match| {
-                logs.iter()
-                    .find(|log| log.id() == found.conversation)
-                    .or_else(|| logs.iter().find(|log| reaches(log, found)))
-            };
-            Ok(to_hits(matches, &terms, limit, holder))
+            let (store, _alone) = (&searcher.store, searcher.searching_all.lock());
+            let matches = searcher.with_index(|| searcher.changed_logs(), |index| index.search(&terms, None, limit));
+            let matches = matches.inspect_err(|_| searcher.changes.forget())?;
+            Ok(to_hits(matches, &terms, limit, |found| holder(store, found.conversation, found.seq)))
         })
         .await?
+    }
+
+    fn changed_logs(&self) -> Result<Vec<Arc<Log>>> {
+        let headers: Vec<_> = match self.changes.take() {
+            Some(ids) => ids.into_iter().filter_map(|id| Some(self.store.named_header(id).ok()??.1)).collect(),
+            None => self.store.list()?.into_iter().filter_map(|(_, header)| header.ok()).collect(),
+        };
+        Ok(headers.into_iter().filter_map(|header| Log::with_header(&self.store, header).ok()).collect())
     }
 
     /// Drops from the index whatever the store no longer holds of a removed log and its parents.
@@ -138,20 +136,25 @@ impl Searcher {
             let truncate = |index: &Index| {
                 segments.iter().try_for_each(|(id, _)| index.truncate(*id, searcher.store.last_seq(*id)))
             };
-            searcher.with_index(&[], |index| index.batch(|| truncate(index)))
+            searcher.with_index(|| Ok([]), |index| index.batch(|| truncate(index)))
         };
         spawn_blocking(purge).await?
     }
 
     pub async fn shrink(self: &Arc<Self>) -> Result<()> {
         let searcher = self.clone();
-        spawn_blocking(move || searcher.with_index(&[], Index::shrink)).await?
+        spawn_blocking(move || searcher.with_index(|| Ok([]), Index::shrink)).await?
     }
 
     /// Runs `work` once the index has all of `logs`. A damaged index is built anew.
-    fn with_index<T>(&self, logs: &[Arc<Log>], work: impl Fn(&Index) -> rusqlite::Result<T>) -> Result<T> {
+    fn with_index<T, L: AsRef<[Arc<Log>]>>(
+        &self,
+        logs: impl Fn() -> Result<L>,
+        work: impl Fn(&Index) -> rusqlite::Result<T>,
+    ) -> Result<T> {
         let attempt = || -> Result<T> {
-            let (mut slot, mut logs) = (self.index.lock(), logs);
+            let logs = logs()?;
+            let (mut slot, mut logs) = (self.index.lock(), logs.as_ref());
             loop {
                 let index = match &mut *slot {
                     Some(index) => index,
@@ -173,6 +176,7 @@ impl Searcher {
             }
             let mut slot = self.index.lock();
             *slot = None;
+            self.changes.forget();
             fs::remove_dir_all(&self.folder)?;
             drop(slot);
             attempt()
@@ -191,8 +195,7 @@ fn add_batch(index: &Index, logs: &mut &[Arc<Log>]) -> rusqlite::Result<bool> {
             // A damaged or removed entry ends its log here, so that the others can be searched.
             let Ok((text, is_indexed)) = read(log, seq) else { break };
             let text = if is_indexed { text.as_str() } else { "" };
-            let chunks = (0..text.len().div_ceil(CHUNK_BYTES))
-                .map(|number| terms.of(&text[chunk(text, number)]).into_iter().map(|(_, term)| term).collect());
+            let chunks = chunks(text).map(|chunk| terms.of(chunk).into_iter().map(|(_, term)| term).collect());
             index.add(id, seq, chunks)?;
             bytes += text.len() + 100;
         }
@@ -209,106 +212,4 @@ fn add_batch(index: &Index, logs: &mut &[Arc<Log>]) -> rusqlite::Result<bool> {
         }
         Ok(false)
     })
-}
-
-/// An entry's text in full, as `recall` shows it. Offsets count in this.
-pub fn readable_text(log: &Log, seq: Seq) -> Result<String> {
-    Ok(read(log, seq)?.0)
-}
-
-/// Also returns whether the text is original, and not a repeat of what other entries hold.
-fn read(log: &Log, seq: Seq) -> Result<(String, bool)> {
-    let whole = |part: String| log.output(seq)?.map_or(anyhow::Ok(part), |whole| Ok(String::from_utf8(whole.into())?));
-    Ok(match log.entry(seq)?.body {
-        Body::TurnStarted(spec) => (spec.text.unwrap_or_default(), true),
-        Body::Reply(reply) => {
-            let calls = reply.calls().filter(|call| call.name != UNINDEXED_TOOL).map(|call| call.describe());
-            (
-                Some(reply.text())
-                    .filter(|text| !text.is_empty())
-                    .into_iter()
-                    .chain(calls)
-                    .collect::<Vec<_>>()
-                    .join("\n"),
-                true,
-            )
-        }
-        Body::ToolResult(result) => {
-            let plan = result.plan.iter().flatten().map(ToString::to_string);
-            let mut text = whole(result.output)?;
-            result.diff.into_iter().chain(plan).chain(result.note).for_each(|part| text.extend(["\n", &part]));
-            (text, result.name != UNINDEXED_TOOL)
-        }
-        Body::Instructions { text, outline, .. } => (whole(text)?, outline),
-        Body::Pinned { text } | Body::Steered { text, .. } | Body::Attached { text, .. } => (text, true),
-        Body::Compaction(compaction) => (compaction.summary, false),
-        other => (serde_json::to_string(&other)?, false),
-    })
-}
-
-/// A chunk starts after white space where there is some nearby, so that no word is split.
-fn chunk(text: &str, number: usize) -> Range<usize> {
-    let boundary = |position: usize| {
-        let position = text.ceil_char_boundary(position);
-        let nearby = text.as_bytes()[position..].iter().take(OVERLAP_BYTES / 2);
-        position + nearby.into_iter().position(u8::is_ascii_whitespace).map_or(0, |space| space + 1)
-    };
-    let start = if number == 0 { 0 } else { boundary(number * CHUNK_BYTES) };
-    start..boundary((number + 1) * CHUNK_BYTES + OVERLAP_BYTES)
-}
-
-fn query_terms(query: &str) -> Vec<Term> {
-    let mut seen = HashSet::new();
-    Terms::default()
-        .of(query)
-        .into_iter()
-        .map(|(_, term)| term)
-        .filter(|term| seen.insert(*term))
-        .take(MAX_QUERY_TERMS)
-        .collect()
-}
-
-fn to_hits<'a>(
-    mut matches: Vec<Match>,
-    query: &[Term],
-    limit: usize,
-    holder: impl Fn(&Match) -> Option<&'a Arc<Log>>,
-) -> Vec<Hit> {
-    matches.sort_by(|a, b| a.rank.0.cmp(&b.rank.0).then(a.rank.1.total_cmp(&b.rank.1)));
-    // What shares only a common word with the query would waste the model's window. Scores are negative.
-    let weakest = matches.iter().map(|found| found.rank.1).fold(0.0, f64::min) / 20.0;
-    let mut seen = HashSet::new();
-    matches.retain(|found| (!found.rank.0 || found.rank.1 <= weakest) && seen.insert((found.conversation, found.seq)));
-    let hit = |found: &Match| {
-        let log = holder(found)?;
-        let text = readable_text(log, found.seq).ok()?;
-        let range = excerpt(&text, chunk(&text, found.chunk), query)?;
-        Some(Hit {
-            conversation: log.name().to_owned(),
-            seq: found.seq,
-            offset: range.start,
-            excerpt: text::one_line(&text[range], EXCERPT_BYTES),
-        })
-    };
-    matches.iter().filter_map(hit).take(limit).collect()
-}
-
-/// The stretch of a chunk in which most of the query's terms come together, the rarer ones counting more.
-fn excerpt(text: &str, chunk: Range<usize>, query: &[Term]) -> Option<Range<usize>> {
-    let mut found = Terms::default().of(&text[chunk.clone()]);
-    found.retain(|(_, term)| query.contains(term));
-    let mut counts = HashMap::new();
-    found.iter().for_each(|(_, term)| *counts.entry(*term).or_insert(0) += 1);
-    let score = |first: &usize| {
-        let near: HashSet<_> = found[*first..]
-            .iter()
-            .take_while(|(at, _)| *at < found[*first].0 + EXCERPT_BYTES / 2)
-            .map(|(_, term)| term)
-            .collect();
-        near.into_iter().map(|term| 1000 + 1000 / counts[term]).sum::<usize>()
-    };
-    let position = chunk.start + found[(0..found.len()).rev().max_by_key(score)?].0;
-    let earliest = text.floor_char_boundary(position.saturating_sub(EXCERPT_BYTES / 3));
-    let start = text[earliest..position].rfind('\n').map_or(earliest, |line_end| earliest + line_end + 1);
-    Some(start..text.floor_char_boundary(start + EXCERPT_BYTES))
 }

@@ -130,7 +130,7 @@ impl Writer {
             }
             // A row must never reach the disk before the body that it points to.
             bodies.sync()?;
-            self.apply(batch, headers.into_keys())?;
+            self.apply(batch, &Vec::from_iter(headers.into_keys()))?;
         }
         for job in group {
             if let Job::Remove(id) = job {
@@ -140,16 +140,14 @@ impl Writer {
         Ok(())
     }
 
-    fn apply(&self, mut batch: Batch, changed: impl IntoIterator<Item = Id>) -> Result<()> {
+    fn apply(&self, mut batch: Batch, changed: &[Id]) -> Result<()> {
         self.commits.update(|commits| commits + 1);
         batch.insert(&[key::COMMITS], rows::encode(&self.commits.get())?);
         let db = self.tables.db.read();
         db.apply_batch(batch)?;
         db.flush()?;
         self.db_file.sync_data()?;
-        if let Some(known) = &mut *self.tables.changed.lock() {
-            known.extend(changed);
-        }
+        self.tables.watchers.lock().iter().for_each(|changes| changes.note(changed));
         // The commit stands even if this fails, which only makes the check at the next start weaker.
         let _ = self.commits_file.write_all_at(format!("{:20}\n", self.commits.get()).as_bytes(), 0);
         Ok(())
@@ -201,7 +199,7 @@ impl Writer {
             header.title.clear();
             header.last_seq = shared.unwrap_or(inherited);
             self.replace_header(&mut batch, id, shared.map(|_| &header))?;
-            self.apply(batch, [id])?;
+            self.apply(batch, &[id])?;
 
             let path = self.tables.bodies(id);
             files::if_present(match bodies_end {

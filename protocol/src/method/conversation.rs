@@ -126,6 +126,10 @@ pub struct Latest {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct List {
+    /// Only the conversation with this whole name.
+    pub name: Option<String>,
+    /// Only those of this folder, given as its real path.
+    pub workspace: Option<PathBuf>,
     pub limit: Option<usize>,
 }
 

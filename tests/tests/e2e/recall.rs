@@ -151,6 +151,14 @@ fn recall_stays_within_its_conversation_and_what_that_inherited() {
     world.ctl(&["rm", "parent", "stranger"]).run().ok();
     assert_eq!(["inherited", "later", "foreign"].map(holders), ["c", "", ""]);
     assert_lacks(world.state_files_holding("foreign"), "/index/");
+
+    // No turn tells the index of an import.
+    world
+        .script("agentctl fork c deeper && agentctl export c | sed s/inherited/imported/g | agentctl import - new")
+        .run()
+        .ok();
+    world.ctl(&["rm", "c"]).run().ok();
+    assert_eq!(["inherited", "imported"].map(holders), ["deeper", "new"]);
 }
 
 #[test]

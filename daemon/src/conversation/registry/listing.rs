@@ -1,20 +1,27 @@
 //! The list of conversations.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{cmp::Reverse, collections::HashMap, mem, path::PathBuf};
 
-use agentd_protocol::method::ConversationInfo;
+use agentd_protocol::method::{ConversationInfo, List};
 use anyhow::{Context, Result};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::task::spawn_blocking;
 
 use super::Registry;
-use crate::store::{Header, Id, Store};
+use crate::store::{Changes, Header, Id, Store};
+
+/// What is kept from the first listing on.
+pub struct Listing {
+    changes: Changes,
+    rows: Vec<Listed>,
+}
 
 /// A conversation as it was last listed. Reading and encoding thousands of headers is what takes time.
-pub struct Listed {
+struct Listed {
     /// Absent where the header is damaged.
     id: Option<Id>,
     updated: u64,
+    workspace: Option<PathBuf>,
     json: Box<RawValue>,
 }
 
@@ -27,10 +34,24 @@ impl Registry {
     }
 
     /// An array of [`ConversationInfo`], newest first, which also says what each is waiting for.
-    pub async fn list_json(&self, limit: usize) -> Result<Box<RawValue>> {
-        let mut kept = self.listed.lock().await;
-        let (store, earlier) = (self.store.clone(), kept.take());
-        let rows = spawn_blocking(move || refresh(&store, earlier)).await?.context("cannot read the store")?;
+    pub async fn list_json(&self, List { name, workspace, limit }: &List) -> Result<Box<RawValue>> {
+        let mut kept = self.listing.lock().await;
+        let (store, changes) = (self.store.clone(), kept.changes.clone());
+        let named;
+        let rows = match name {
+            Some(name) => {
+                let header = store.find(name)?.map(|id| store.named_header(id)).transpose()?.flatten();
+                named = header.map(|(name, header)| listed(name, Ok(header))).transpose()?;
+                named.as_slice()
+            }
+            None => {
+                let earlier = mem::take(&mut kept.rows);
+                kept.rows = spawn_blocking(move || refresh(&store, &changes, earlier))
+                    .await?
+                    .context("cannot read the store")?;
+                &kept.rows
+            }
+        };
 
         let mut waiting = HashMap::new();
         for conversation in self.open_conversations() {
@@ -39,31 +60,42 @@ impl Registry {
             let info = ConversationInfo { status: "waiting".into(), reason: Some(reason), ..info };
             waiting.insert(Some(conversation.log.id()), to_raw_value(&info)?);
         }
-        let shown: Vec<_> = rows.iter().take(limit).map(|row| waiting.get(&row.id).unwrap_or(&row.json)).collect();
-        let json = to_raw_value(&shown)?;
-        *kept = rows.iter().all(|row| row.id.is_some()).then_some(rows);
-        Ok(json)
+        let rows = rows.iter().filter(|row| workspace.is_none() || row.workspace == *workspace);
+        let shown = rows.take(limit.unwrap_or(usize::MAX)).map(|row| waiting.get(&row.id).unwrap_or(&row.json));
+        Ok(to_raw_value(&Vec::from_iter(shown))?)
     }
 }
 
-fn refresh(store: &Store, earlier: Option<Vec<Listed>>) -> Result<Vec<Listed>> {
-    // Before the headers are read, so that a change in between is seen again next time.
-    let changed = store.take_changed();
-    let (mut rows, headers) = match earlier {
-        Some(mut rows) => {
+impl Listing {
+    pub fn new(store: &Store) -> Self {
+        Self { changes: store.watch_changes(), rows: Vec::new() }
+    }
+}
+
+/// Everything is read anew unless `rows` has all that was there last time, undamaged.
+fn refresh(store: &Store, changes: &Changes, mut rows: Vec<Listed>) -> Result<Vec<Listed>> {
+    let headers = match changes.take().filter(|_| !rows.is_empty() && rows.iter().all(|row| row.id.is_some())) {
+        Some(changed) => {
             rows.retain(|row| row.id.is_some_and(|id| !changed.contains(&id)));
             let headers = changed.into_iter().filter_map(|id| store.named_header(id).transpose());
-            (rows, headers.map(|named| named.map(|(name, header)| (name, Ok(header)))).collect::<Result<_>>()?)
+            headers.map(|named| named.map(|(name, header)| (name, Ok(header)))).collect::<Result<_>>()?
         }
-        None => (Vec::new(), store.list()?),
+        None => {
+            rows.clear();
+            store.list()?
+        }
     };
     for (name, header) in headers {
-        let id = header.as_ref().ok().map(|header| header.id);
-        let info = describe_any(name, header);
-        rows.push(Listed { id, updated: info.updated, json: to_raw_value(&info)? });
+        rows.push(listed(name, header)?);
     }
     rows.sort_by_key(|row| Reverse(row.updated));
     Ok(rows)
+}
+
+fn listed(name: String, header: Result<Header>) -> Result<Listed> {
+    let id = header.as_ref().ok().map(|header| header.id);
+    let info = describe_any(name, header);
+    Ok(Listed { id, updated: info.updated, json: to_raw_value(&info)?, workspace: info.workspace })
 }
 
 fn describe_any(name: String, header: Result<Header>) -> ConversationInfo {

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use self::{
-    listing::{Listed, describe},
+    listing::{Listing, describe},
     names::{check_name, unknown},
 };
 use super::{
@@ -45,8 +45,7 @@ pub struct Registry {
     pub(super) services: Arc<Services>,
     pub(super) searcher: Arc<Searcher>,
     state: Mutex<State>,
-    /// Kept from the first listing on.
-    listed: tokio::sync::Mutex<Option<Vec<Listed>>>,
+    listing: tokio::sync::Mutex<Listing>,
     /// Shared by imports, whose unnamed logs a prune would take for leftovers.
     importing: RwLock<()>,
 }
@@ -64,11 +63,11 @@ impl Registry {
         std::fs::create_dir_all(Checkpoint::folder(&services.paths))?;
         let searcher = Arc::new(Searcher::new(store.clone(), &services.paths.state_dir.join("index")));
         Ok(Self {
+            listing: Listing::new(&store).into(),
             store,
             services,
             searcher,
             state: Mutex::default(),
-            listed: Default::default(),
             importing: RwLock::default(),
         })
     }
