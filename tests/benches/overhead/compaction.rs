@@ -20,7 +20,7 @@ pub fn run() {
 }
 
 /// 8 kB of log lines, each step's its own.
-fn step(number: usize) -> Reply {
+pub fn step(number: usize) -> Reply {
     Reply::shell(&format!(
         "seq -f 'step{number} worker %g finished its batch of records without errors' 200 | head -c 8000"
     ))

@@ -11,6 +11,7 @@ mod history;
 mod logins;
 mod sandbox;
 mod turns;
+mod verbs;
 mod wide;
 
 use std::{
@@ -22,7 +23,7 @@ use std::{
 use agentd_tests::{Api, Mock, World};
 
 fn main() {
-    let groups: [(&str, fn()); 10] = [
+    let groups: [(&str, fn()); 11] = [
         ("turns", turns::run),
         ("stream", turns::stream),
         ("history", history::run),
@@ -32,6 +33,7 @@ fn main() {
         ("files", files::run),
         ("gateway", gateway::run),
         ("clients", clients::run),
+        ("verbs", verbs::run),
         ("wide", wide::run),
     ];
     let words: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

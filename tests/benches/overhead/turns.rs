@@ -1,7 +1,8 @@
 //! agentd beside Codex CLI and pi: each row's figures, and how far ours is ahead of the best of theirs.
 
 use std::{
-    io::{self, BufReader, Write},
+    hint::black_box,
+    io::{self, BufRead, BufReader, Write},
     net::{Shutdown, TcpStream},
     sync::{Arc, Mutex},
     thread::sleep,
@@ -9,6 +10,7 @@ use std::{
 };
 
 use agentd_tests::*;
+use serde_json::value::RawValue;
 
 use crate::{
     contenders::{Contender, Kind, Kind::*},
@@ -187,12 +189,10 @@ pub fn stream() {
         let mock = streaming(is_burst);
         let mut contender = Contender::start(Send, &mock, WIDE);
         let ours = Row::of(what, "ms", &[Send], |_| typical(|| contender.turn(false)));
-        let bare = typical(|| {
-            let start = Instant::now();
-            read_bare(&mock, "responses");
-            start.elapsed()
-        });
+        let bare = typical(|| time_read(&mock, |mut stream| io::copy(&mut stream, &mut io::sink()).unwrap()));
         report("  a bare read", format!("{bare:.2} ms"));
+        let parsed = typical(|| time_read(&mock, scan_events));
+        report("  a read that also checks each event's JSON", format!("{parsed:.2} ms"));
         compare("a bare read", ours.0[0].1, Some(bare), 1.0 / 1.3);
     }
 }
@@ -209,11 +209,25 @@ fn streaming(is_burst: bool) -> Mock {
     Mock::start(move |request| if request.api == Api::Chat { chat.clone() } else { responses.clone() }).lax()
 }
 
-fn read_bare(mock: &Mock, path: &str) {
+/// `read` returns how many bytes it saw.
+fn time_read(mock: &Mock, read: fn(BufReader<TcpStream>) -> u64) -> Duration {
+    let start = Instant::now();
     let mut socket = TcpStream::connect(mock.origin().replace("http://", "")).unwrap();
-    socket.write_all(format!("POST /v1/{path} HTTP/1.1\r\ncontent-length: 2\r\n\r\n{{}}").as_bytes()).unwrap();
+    socket.write_all(b"POST /v1/responses HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}").unwrap();
     socket.shutdown(Shutdown::Write).unwrap();
-    assert!(io::copy(&mut BufReader::with_capacity(1 << 16, socket), &mut io::sink()).unwrap() > 5 << 20);
+    assert!(read(BufReader::with_capacity(1 << 16, socket)) > 5 << 20);
+    start.elapsed()
+}
+
+/// The least that any client has to do with a stream.
+fn scan_events(mut stream: BufReader<TcpStream>) -> u64 {
+    let (mut line, mut bytes) = (Vec::new(), 0);
+    while let read @ 1.. = stream.read_until(b'\n', &mut line).unwrap() {
+        black_box(line.strip_prefix(b"data: ").map(serde_json::from_slice::<&RawValue>));
+        bytes += read as u64;
+        line.clear();
+    }
+    bytes
 }
 
 fn deltas() {

@@ -74,15 +74,19 @@ fn many_conversations() {
     let mock = Mock::answering("Hello.").lax();
     let world = world(&mock, "");
     time(&mut world.ctl(&["daemon", "start"]));
+    add_conversations(&world, 100_000);
+    report("100,000 conversations", world.script("du -sh $AGENTD_HOME/state/store | cut -f 1").run().ok().trim());
+    crate::history::use_store(&world);
+}
+
+pub fn add_conversations(world: &World, count: usize) {
     std::thread::scope(|scope| {
         for sender in 0..32 {
             let mut socket = world.connect().greeted();
             let submit = move |turn| serde_json::json!({"key": format!("{sender}-{turn}"), "text": "hi"});
             scope.spawn(move || {
-                (0..3125).for_each(|turn| assert!(socket.call("turn/submit", submit(turn))["result"].is_object()))
+                (0..count / 32).for_each(|turn| assert!(socket.call("turn/submit", submit(turn))["result"].is_object()))
             });
         }
     });
-    report("100,000 conversations", world.script("du -sh $AGENTD_HOME/state/store | cut -f 1").run().ok().trim());
-    crate::history::use_store(&world);
 }
