@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// docs/providers.md describes each.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// docs/models.md describes each.
+#[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quirks {
     pub tools: ToolSupport,
@@ -29,7 +29,7 @@ pub struct Quirks {
     pub starts_thinking: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ToolSupport {
     Native,
@@ -41,7 +41,7 @@ pub enum ToolSupport {
 }
 
 /// Which calls in a reply's text count as calls.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TextCalls {
     Off,

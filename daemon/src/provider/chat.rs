@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Failure, Kind, Message, Model, Observer, Prompt,
-    dialect::{self, Decoder, Dialect, Flow},
+    dialect::{self, Decoder, Dialect, Flow, Text},
 };
 
 /// In a reasoning part's state: the field that its text came in, and must go back in.
@@ -142,25 +142,28 @@ struct PendingCall {
 }
 
 #[derive(Deserialize)]
-struct Chunk {
-    choices: Option<Vec<Choice>>,
+struct Chunk<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
     usage: Option<Value>,
     error: Option<Value>,
 }
 
 #[derive(Deserialize)]
-struct Choice {
-    delta: Option<Delta>,
+struct Choice<'a> {
+    #[serde(borrow)]
+    delta: Option<Delta<'a>>,
     finish_reason: Option<String>,
     usage: Option<Value>,
 }
 
 #[derive(Default, Deserialize)]
-struct Delta {
-    content: Option<String>,
-    refusal: Option<String>,
-    reasoning_content: Option<String>,
-    reasoning: Option<String>,
+struct Delta<'a> {
+    #[serde(borrow)]
+    content: Option<Text<'a>>,
+    refusal: Option<Text<'a>>,
+    reasoning_content: Option<Text<'a>>,
+    reasoning: Option<Text<'a>>,
     reasoning_details: Option<Vec<Value>>,
     tool_calls: Option<Vec<CallDelta>>,
 }
@@ -180,7 +183,8 @@ impl Decoder for ChatDecoder {
             self.saw_done = true;
             return Ok(Flow::Done);
         }
-        let chunk: Chunk = dialect::parse_event(data)?;
+        let mut spare = String::new();
+        let chunk: Chunk<'_> = dialect::parse_event(data, &mut spare)?;
         if let Some(error) = chunk.error {
             return Err(Failure::from_event(&json!({"error": error})));
         }
@@ -232,24 +236,26 @@ impl Decoder for ChatDecoder {
 }
 
 impl ChatDecoder {
-    fn add(&mut self, delta: Delta, observer: &mut dyn Observer) {
+    fn add(&mut self, delta: Delta<'_>, observer: &mut dyn Observer) {
         // Some hosts send the same reasoning in both fields.
-        let fields = [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)];
+        let fields = [("reasoning_content", &delta.reasoning_content), ("reasoning", &delta.reasoning)];
         if let Some((field, text)) =
-            fields.into_iter().find_map(|(field, text)| Some((field, text.filter(|text| !text.is_empty())?)))
+            fields.into_iter().map(|(field, text)| (field, Text::or_empty(text))).find(|(_, text)| !text.is_empty())
         {
-            self.reasoning_state.entry(FIELD).or_insert_with(|| json!(field));
-            self.reasoning.push_str(&text);
-            observer.delta(Source::Reasoning, &text);
+            if !self.reasoning_state.contains_key(FIELD) {
+                self.reasoning_state.insert(FIELD.into(), field.into());
+            }
+            self.reasoning.push_str(text);
+            observer.delta(Source::Reasoning, text);
         }
         if let Some(details) = delta.reasoning_details.filter(|details| !details.is_empty())
             && let Value::Array(all) = self.reasoning_state.entry(DETAILS).or_insert_with(|| json!([]))
         {
             all.extend(details);
         }
-        for text in [delta.content, delta.refusal].into_iter().flatten() {
-            self.text.push_str(&text);
-            observer.delta(Source::Text, &text);
+        for text in [&delta.content, &delta.refusal].into_iter().map(Text::or_empty).filter(|text| !text.is_empty()) {
+            self.text.push_str(text);
+            observer.delta(Source::Text, text);
         }
         delta.tool_calls.into_iter().flatten().for_each(|call| self.add_call(call, observer));
     }
@@ -286,7 +292,7 @@ impl ChatDecoder {
     }
 
     /// Whether a further finishing chunk brings no call that is not known already.
-    fn repeats(&self, delta: Option<&Delta>) -> bool {
+    fn repeats(&self, delta: Option<&Delta<'_>>) -> bool {
         let is_known = |id: &str| id.is_empty() || self.calls.iter().any(|pending| pending.call.id == id);
         delta
             .and_then(|delta| delta.tool_calls.as_ref())

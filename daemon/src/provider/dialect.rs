@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::LazyLock};
 use agentd_protocol::entry::{Call, Content, Part, Reply, Usage};
 use regex_lite::{Captures, Regex};
 use reqwest::RequestBuilder;
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Failure, Message, Model, Observer, Prompt};
@@ -43,6 +43,16 @@ pub enum Flow {
     Done,
 }
 
+/// A string in an event. It is copied only if it has escapes.
+#[derive(Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Text<'_> {
+    pub fn or_empty(text: &Option<Self>) -> &str {
+        text.as_ref().map_or("", |text| &text.0)
+    }
+}
+
 /// The JSON object `fields`, with the prompt's items as an array under `key`. `encode` also gets the
 /// last reply before an item, which holds a result's call.
 pub fn request_body(
@@ -55,7 +65,7 @@ pub fn request_body(
     let mut body = open_array(fields, prompt, key);
     let mut last_reply = None;
     for item in [&prompt.instructions].into_iter().chain(&prompt.items) {
-        body.extend_from_slice(&item.encoded(&model.encoding, false, |message| encode(message, last_reply)).bytes);
+        body.extend_from_slice(&item.encoded(model.encoding, false, |message| encode(message, last_reply)).bytes);
         if let Message::Reply(reply) = &item.message {
             last_reply = Some(reply);
         }
@@ -123,13 +133,20 @@ pub fn arguments_text(arguments: Value) -> String {
 }
 
 /// Parses an event. Half of a surrogate pair is kept as its escape, which a call's arguments then
-/// either complete or fail on, so that it costs that call and not the reply.
-pub fn parse_event<T: DeserializeOwned>(data: &str) -> Result<T, Failure> {
+/// either complete or fail on, so that it costs that call and not the reply. `spare` holds such a copy.
+pub fn parse_event<'a, T: Deserialize<'a>>(data: &'a str, spare: &'a mut String) -> Result<T, Failure> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)").expect("the pattern is valid")
     });
     let escape_half = |found: &Captures<'_>| format!("{}{}", found.get(1).map_or("", |_| "\\"), &found[0]);
-    serde_json::from_str(data)
-        .or_else(|_| serde_json::from_str(&ESCAPE.replace_all(data, escape_half)))
+    if let Ok(event) = serde_json::from_str(data) {
+        return Ok(event);
+    }
+    *spare = ESCAPE.replace_all(data, escape_half).into_owned();
+    serde_json::from_str(spare)
         .map_err(|error| Failure::transient(format!("an event of the reply is malformed: {error}")))
+}
+
+pub fn parse_value(data: &str) -> Result<Value, Failure> {
+    parse_event(data, &mut String::new())
 }

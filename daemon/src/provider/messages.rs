@@ -6,11 +6,12 @@ use agentd_protocol::{
     prompt::ToolChoice,
 };
 use blake3::Hasher;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
     Failure, Kind, Message, Model, Observer, Prompt,
-    dialect::{self, Decoder, Dialect, Flow},
+    dialect::{self, Decoder, Dialect, Flow, Text},
 };
 
 /// The API demands a limit, and every model allows this one.
@@ -107,7 +108,7 @@ fn walk(model: &Model, prompt: &Prompt, mut write: impl FnMut(&'static str, &[u8
     let name_of = |hasher: &Hasher| hasher.finalize().to_hex()[..16].to_owned();
     let mut prefix = Hasher::new();
     for item in [&prompt.instructions, prompt.tools.item()] {
-        prefix.update(item.encoded(&model.encoding, false, |message| encode(message, false)).hash().as_bytes());
+        prefix.update(item.encoded(model.encoding, false, |message| encode(message, false)).hash().as_bytes());
     }
     for item in &prompt.items {
         let (role, keeps_thinking) = match &item.message {
@@ -117,7 +118,7 @@ fn walk(model: &Model, prompt: &Prompt, mut write: impl FnMut(&'static str, &[u8
             }
             _ => ("user", false),
         };
-        let encoded = item.encoded(&model.encoding, keeps_thinking, |message| encode(message, keeps_thinking));
+        let encoded = item.encoded(model.encoding, keeps_thinking, |message| encode(message, keeps_thinking));
         if !encoded.bytes.is_empty() {
             prefix.update(encoded.hash().as_bytes());
             write(role, &encoded.bytes);
@@ -177,28 +178,70 @@ fn is_thinking(part: &Part) -> bool {
 
 #[derive(Default)]
 struct MessagesDecoder {
-    /// By their index in the stream, each with the JSON of its input so far.
-    blocks: Vec<(Value, Value, String)>,
+    blocks: Vec<Block>,
     usage: Map<String, Value>,
+    stop_reason: Option<String>,
+}
+
+struct Block {
+    index: Option<u64>,
+    /// As it was announced.
+    start: Value,
+    /// Its text, its thinking or the JSON of its input, so far.
+    body: String,
+    signature: String,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<Text<'a>>,
+    index: Option<u64>,
+    delta: Option<Delta<'a>>,
+    content_block: Option<Value>,
+    #[serde(default)]
+    message: Value,
+    #[serde(default)]
+    usage: Value,
+    error: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+struct Delta<'a> {
+    #[serde(borrow)]
+    text: Option<Text<'a>>,
+    thinking: Option<Text<'a>>,
+    partial_json: Option<Text<'a>>,
+    signature: Option<Text<'a>>,
     stop_reason: Option<String>,
 }
 
 impl Decoder for MessagesDecoder {
     fn event(&mut self, data: &str, observer: &mut dyn Observer) -> Result<Flow, Failure> {
-        let mut event: Value = dialect::parse_event(data)?;
-        if !event["error"].is_null() {
-            return Err(Failure::from_event(&event));
+        let mut spare = String::new();
+        let event: Event<'_> = dialect::parse_event(data, &mut spare)?;
+        if let Some(error) = event.error {
+            return Err(Failure::from_event(&json!({"error": error})));
         }
-        let usage = [&event["message"]["usage"], &event["usage"]].into_iter().filter_map(Value::as_object).flatten();
+        let usage = [&event.message["usage"], &event.usage].into_iter().filter_map(Value::as_object).flatten();
         self.usage.extend(usage.filter(|(_, count)| count.is_u64()).map(|(key, count)| (key.clone(), count.clone())));
-        match event["type"].as_str().unwrap_or_default() {
-            "content_block_start" if event["content_block"].is_object() => {
-                let block = event["content_block"].take();
-                self.blocks.push((event["index"].take(), block.clone(), String::new()));
-                self.announce(self.blocks.len() - 1, &block, observer);
+        let delta = event.delta.unwrap_or_default();
+        match Text::or_empty(&event.kind) {
+            "content_block_start" => {
+                if let Some(start) = event.content_block.filter(Value::is_object) {
+                    let [text, thinking, signature] =
+                        ["text", "thinking", "signature"].map(|key| start[key].as_str().unwrap_or_default().to_owned());
+                    self.blocks.push(Block { index: event.index, start, body: String::new(), signature });
+                    self.add(self.blocks.len() - 1, &(text + &thinking), observer);
+                }
             }
-            "content_block_delta" => self.add(&event["index"], &event["delta"], observer),
-            "message_delta" => self.stop_reason = event["delta"]["stop_reason"].as_str().map(String::from),
+            "content_block_delta" => {
+                if let Some(position) = self.blocks.iter().rposition(|block| block.index == event.index) {
+                    self.blocks[position].signature.push_str(Text::or_empty(&delta.signature));
+                    self.add(position, Text::or_empty(&delta.text.or(delta.thinking).or(delta.partial_json)), observer);
+                }
+            }
+            "message_delta" => self.stop_reason = delta.stop_reason.or(self.stop_reason.take()),
             "message_stop" => return Ok(Flow::Done),
             "ping" => return Ok(Flow::Idle),
             _ => {}
@@ -216,51 +259,56 @@ impl Decoder for MessagesDecoder {
             "model_context_window_exceeded" => {
                 return Err(Failure::new(Kind::Overflow { window: None }, "the context window was exceeded"));
             }
-            "tool_use" if self.blocks.iter().all(|(_, block, _)| block["type"] != "tool_use") => {
-                return Err(Failure::no_call());
-            }
+            "tool_use" if !self.blocks.iter().any(Block::is_call) => return Err(Failure::no_call()),
             "max_tokens" | "pause_turn" => Some(Cut::OutputLimit),
             _ => None,
         };
-        let parts = self.blocks.into_iter().filter_map(|(_, mut block, input)| {
-            if !input.is_empty() {
-                let is_ours = block["type"] == "tool_use";
-                block["input"] = if is_ours { input.into() } else { serde_json::from_str(&input).unwrap_or_default() };
-            }
-            decode_block(block)
-        });
-        Ok(Reply { parts: parts.collect(), cut, ..Reply::default() })
+        Ok(Reply { parts: self.blocks.into_iter().filter_map(Block::into_part).collect(), cut, ..Reply::default() })
     }
 }
 
 impl MessagesDecoder {
-    fn add(&mut self, index: &Value, delta: &Value, observer: &mut dyn Observer) {
-        let Some(position) = self.blocks.iter().rposition(|(known, ..)| known == index) else { return };
-        let (_, block, input) = &mut self.blocks[position];
-        input.push_str(delta["partial_json"].as_str().unwrap_or_default());
-        for field in ["text", "thinking", "signature"] {
-            let Some(more) = delta[field].as_str() else { continue };
-            match &mut block[field] {
-                Value::String(text) => text.push_str(more),
-                other => *other = more.into(),
-            }
-        }
-        self.announce(position, delta, observer);
-    }
-
-    /// `news` is a block's start or a delta of it.
-    fn announce(&self, position: usize, news: &Value, observer: &mut dyn Observer) {
-        let block = &self.blocks[position].1;
-        let text = |value: &'_ Value, field: &str| value[field].as_str().unwrap_or_default().to_owned();
-        match block["type"].as_str() {
-            Some("text") => observer.delta(Source::Text, &text(news, "text")),
-            Some("thinking") => observer.delta(Source::Reasoning, &text(news, "thinking")),
-            Some("tool_use") => {
-                let index = self.blocks[..position].iter().filter(|(_, block, _)| block["type"] == "tool_use").count();
-                observer.call(index, &text(block, "id"), &text(block, "name"), &text(news, "partial_json"));
+    fn add(&mut self, position: usize, more: &str, observer: &mut dyn Observer) {
+        self.blocks[position].body.push_str(more);
+        let text = |field| self.blocks[position].start[field].as_str().unwrap_or_default();
+        match text("type") {
+            "text" => observer.delta(Source::Text, more),
+            "thinking" => observer.delta(Source::Reasoning, more),
+            "tool_use" => {
+                let index = self.blocks[..position].iter().filter(|block| block.is_call()).count();
+                observer.call(index, text("id"), text("name"), more);
             }
             _ => {}
         }
+    }
+}
+
+impl Block {
+    fn is_call(&self) -> bool {
+        self.start["type"] == "tool_use"
+    }
+
+    /// Takes what any provider can read out of it. The rest stays as its state.
+    fn into_part(self) -> Option<Part> {
+        let Self { start: Value::Object(mut state), body, signature, .. } = self else { return None };
+        let kind = state.get("type")?.as_str()?.to_owned();
+        let mut take = |key| dialect::arguments_text(state.remove(key).unwrap_or_default());
+        Some(match kind.as_str() {
+            "text" => Content::Text { text: body }.into(),
+            "tool_use" => {
+                let arguments = if body.is_empty() { take("input") } else { body };
+                Content::Call(Call { id: take("id"), name: take("name"), arguments }).into()
+            }
+            "thinking" | "redacted_thinking" => {
+                state.remove("thinking");
+                state.extend((!signature.is_empty()).then(|| ("signature".into(), signature.into())));
+                Part { content: Content::Reasoning { text: body }, state }
+            }
+            _ => {
+                state.extend(serde_json::from_str(&body).ok().map(|input| ("input".into(), input)));
+                Part { content: Content::Opaque, state }
+            }
+        })
     }
 }
 
@@ -271,17 +319,4 @@ fn decode_usage(usage: &Value) -> Option<Usage> {
             .map(|key| usage[key].as_u64().unwrap_or(0));
     let input_tokens = usage["input_tokens"].as_u64()?.saturating_add(cached_tokens).saturating_add(written);
     Some(Usage { input_tokens, cached_tokens, output_tokens, reasoning_tokens: 0 })
-}
-
-/// Takes what any provider can read out of a block. The rest stays as its state.
-fn decode_block(block: Value) -> Option<Part> {
-    let Value::Object(mut state) = block else { return None };
-    let kind = state.get("type")?.as_str()?.to_owned();
-    let mut take = |key| dialect::arguments_text(state.remove(key).unwrap_or_default());
-    Some(match kind.as_str() {
-        "text" => Content::Text { text: take("text") }.into(),
-        "tool_use" => Content::Call(Call { id: take("id"), name: take("name"), arguments: take("input") }).into(),
-        "thinking" | "redacted_thinking" => Part { content: Content::Reasoning { text: take("thinking") }, state },
-        _ => Part { content: Content::Opaque, state },
-    })
 }

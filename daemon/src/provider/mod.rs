@@ -10,6 +10,7 @@ mod ledger;
 mod listing;
 mod messages;
 mod models;
+mod observer;
 mod ollama;
 mod prompt;
 mod relay;
@@ -26,7 +27,7 @@ use std::{
 
 use agentd_protocol::{
     entry::{Content, Repair, Reply, Usage},
-    method::{LoginSource, RequestKind, Source},
+    method::{LoginSource, RequestKind},
 };
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
@@ -41,12 +42,14 @@ pub use self::{
     failure::{Failure, Kind},
     ledger::Ledger,
     models::Models,
+    observer::Observer,
     ollama::Import,
     prompt::{Item, Message, Prompt, Tools},
     schema::Schema,
 };
 use self::{
     dialect::{Dialect, Flow},
+    observer::Bursts,
     repair::Mender,
     transport::MAX_JSON_BYTES,
 };
@@ -65,7 +68,7 @@ pub struct Model {
     /// Changed only by `set_quirks`.
     pub quirks: Quirks,
     /// Stands for the issuer and the quirks: all that an item's encoded form depends on.
-    encoding: String,
+    encoding: u64,
     /// The gateway key that asks.
     key: Option<String>,
     ledger: Arc<Ledger>,
@@ -81,22 +84,6 @@ pub enum Purpose {
     Step,
     Compaction,
 }
-
-/// Hears how a request is going. `()` does not listen.
-pub trait Observer: Send {
-    fn delta(&mut self, _source: Source, _text: &str) {}
-
-    /// More of the arguments of the reply's call number `index`, before any repair. Its id may yet change.
-    fn call(&mut self, _index: usize, _id: &str, _name: &str, _arguments: &str) {}
-
-    /// An event of the stream as it came, unless it is an error.
-    fn event(&mut self, _data: &str) {}
-
-    /// The deltas so far are void, and the request is sent again after `delay`.
-    fn retry(&mut self, _failure: &Failure, _delay: Duration) {}
-}
-
-impl Observer for () {}
 
 impl Model {
     /// False for a model that can only chat. It is sent no tools, whatever the prompt offers.
@@ -124,7 +111,8 @@ impl Model {
     pub async fn ask(&self, prompt: &Prompt, purpose: Purpose, observer: &mut dyn Observer) -> Result<Reply, Failure> {
         let mut retries = 0;
         loop {
-            match self.ask_once(prompt, purpose, observer).await {
+            let asked = self.ask_once(prompt, purpose, &mut Bursts::new(observer)).await;
+            match asked {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => self.wait_to_retry(failure, &mut retries, observer).await?,
             }
@@ -209,18 +197,21 @@ impl Model {
         let _server = self.lease_server().await?;
         let mut events = self.events(request).await?;
         let mut decoder = self.dialect().decoder();
-        let mut progressed = Instant::now();
+        let mut idle_since = None;
         loop {
-            // Most events are in the buffer already, and need no timer.
+            // Most events are in the buffer already, and need neither a timer nor the clock.
             let next = match events.next().now_or_never() {
                 Some(next) => next,
-                None => self.unless_idle_since(progressed, events.next()).await?,
+                None => {
+                    observer.pause();
+                    self.unless_idle_since(*idle_since.get_or_insert_with(Instant::now), events.next()).await?
+                }
             };
             let Some(data) = next.transpose()? else { break };
             let flow = decoder.event(&data, observer)?;
             observer.event(&data);
             match flow {
-                Flow::More => progressed = Instant::now(),
+                Flow::More => idle_since = None,
                 Flow::Idle => {}
                 Flow::Done => {
                     // Reading to the end lets the connection be used again, and until then the provider counts it.

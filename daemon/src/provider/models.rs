@@ -1,6 +1,10 @@
 //! From a model's name to a model that can be asked.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use agentd_protocol::{
     method::{Env, LoginSource},
@@ -79,7 +83,7 @@ impl Models {
             provider: provider.clone(),
             name: String::new(),
             issuer: String::new(),
-            encoding: String::new(),
+            encoding: 0,
             quirks: Quirks::default(),
             key: None,
             ledger: self.ledger.clone(),
@@ -123,7 +127,7 @@ impl Model {
     }
 
     pub fn set_quirks(&mut self, quirks: Quirks) {
-        self.encoding = blake3::hash(format!("{} {quirks:?}", self.issuer).as_bytes()).to_hex()[..16].to_owned();
+        self.encoding = BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.issuer, &quirks));
         self.quirks = quirks;
     }
 }

@@ -38,7 +38,7 @@ pub struct Item {
 #[derive(Default)]
 pub(super) struct Encoded {
     /// What it was encoded for.
-    key: (String, bool),
+    key: Option<(u64, bool)>,
     pub bytes: Vec<u8>,
     hash: OnceLock<blake3::Hash>,
 }
@@ -104,15 +104,15 @@ impl Item {
     /// `encoding` and `variant` stand for all that `encode` depends on, besides the message.
     pub(super) fn encoded(
         &self,
-        encoding: &str,
+        encoding: u64,
         variant: bool,
         encode: impl FnOnce(&Message) -> Vec<Value>,
     ) -> MutexGuard<'_, Encoded> {
         let mut encoded = self.encoded.lock();
-        if encoded.key.0 != encoding || encoded.key.1 != variant {
+        let key = Some((encoding, variant));
+        if encoded.key != key {
             let elements: String = encode(&self.message).iter().map(|element| format!("{element},")).collect();
-            *encoded =
-                Encoded { key: (encoding.to_owned(), variant), bytes: elements.into_bytes(), hash: OnceLock::new() };
+            *encoded = Encoded { key, bytes: elements.into_bytes(), hash: OnceLock::new() };
         }
         encoded
     }

@@ -33,7 +33,7 @@ impl Model {
 impl<F: FnMut(Value) + Send> Observer for Tap<F> {
     fn event(&mut self, data: &str) {
         if data.starts_with('{')
-            && let Ok(event) = dialect::parse_event(data)
+            && let Ok(event) = dialect::parse_value(data)
         {
             self.0(event);
         }

@@ -32,7 +32,7 @@ impl Model {
 
     pub(super) async fn json(&self, request: RequestBuilder) -> Result<Value, Failure> {
         let response = self.send(request).await?;
-        dialect::parse_event(&self.read_body(response, MAX_JSON_BYTES).await)
+        dialect::parse_value(&self.read_body(response, MAX_JSON_BYTES).await)
     }
 
     /// The data of a stream's events. Comments and empty events are left out, as they are not progress.

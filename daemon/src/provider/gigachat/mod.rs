@@ -141,7 +141,7 @@ impl Decoder for GigachatDecoder {
         if data == "[DONE]" {
             return Ok(Flow::Done);
         }
-        let chunk: Value = dialect::parse_event(data)?;
+        let chunk = dialect::parse_value(data)?;
         if chunk["choices"].is_null() && chunk["message"].is_string() {
             return Err(Failure::from_event(&json!({"code": chunk["status"], "message": chunk["message"]})));
         }

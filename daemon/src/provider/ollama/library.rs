@@ -100,7 +100,7 @@ impl Model {
         let body = json!({"model": name, "files": files, "quantize": quantize, "template": template, "parameters": parameters});
         let mut events = self.events(self.post_json("api/create", &body)).await?;
         while let Some(data) = events.next().await.transpose()? {
-            let event: Value = dialect::parse_event(&data)?;
+            let event = dialect::parse_value(&data)?;
             if event["status"] == "success" {
                 return Ok(());
             } else if let Some(error) = event["error"].as_str() {

@@ -85,7 +85,7 @@ struct OllamaDecoder {
 
 impl Decoder for OllamaDecoder {
     fn event(&mut self, data: &str, observer: &mut dyn Observer) -> Result<Flow, Failure> {
-        let chunk: Value = dialect::parse_event(data)?;
+        let chunk = dialect::parse_value(data)?;
         if !chunk["error"].is_null() {
             return Err(Failure::from_event(&chunk));
         }
@@ -93,9 +93,9 @@ impl Decoder for OllamaDecoder {
         for (field, source, all) in
             [("thinking", Source::Reasoning, &mut self.reasoning), ("content", Source::Text, &mut self.text)]
         {
-            let text = text_of(&chunk["message"][field]);
-            all.push_str(&text);
-            observer.delta(source, &text);
+            let text = chunk["message"][field].as_str().unwrap_or_default();
+            all.push_str(text);
+            observer.delta(source, text);
         }
         self.calls.extend(chunk["message"]["tool_calls"].as_array().into_iter().flatten().map(|call| {
             let arguments = dialect::arguments_text(call["function"]["arguments"].clone());

@@ -122,6 +122,10 @@ impl Observer for Mender<'_> {
     fn call(&mut self, index: usize, id: &str, name: &str, arguments: &str) {
         self.observer.call(index, id, name, arguments);
     }
+
+    fn pause(&mut self) {
+        self.observer.pause();
+    }
 }
 
 fn checked(call: &Written, tools: &[Tool]) -> Result<Call, String> {

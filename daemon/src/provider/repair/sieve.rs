@@ -181,7 +181,10 @@ impl<'a> Sieve<'a> {
                 b'`' => self.is_in_code_span = !self.is_in_code_span,
                 _ => {}
             }
-            self.position += 1;
+            // Past the first byte of the prose, only these can start a call or change where we are.
+            let rest = &self.text.as_bytes()[self.position + 1..];
+            let plain = rest.iter().position(|byte| matches!(byte, b'\n' | b'`' | b'<' | b'[' | b'T'));
+            self.position += 1 + plain.unwrap_or(rest.len());
         }
         Vec::new()
     }

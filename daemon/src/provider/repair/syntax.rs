@@ -9,7 +9,7 @@ const MAX_NAME_BYTES: usize = 128;
 
 type Family = fn(&mut Reader<'_>) -> Result<(), Stop>;
 
-pub const MARKERS: &[(&str, Family)] = &[
+const MARKERS: &[(&str, Family)] = &[
     ("<tool_call>", |reader| reader.tagged()),
     ("[TOOL_CALL_START]", |reader| reader.named("").map(|()| reader.closing("[TOOL_CALL_END]"))?),
     ("TOOL_CALL:", |reader| reader.named(":")),

@@ -5,12 +5,12 @@ use agentd_protocol::{
     method::Source,
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::shell;
 use crate::provider::{
     Failure, Observer,
-    dialect::{self, Decoder, Flow},
+    dialect::{self, Decoder, Flow, Text},
 };
 
 #[derive(Default)]
@@ -24,16 +24,14 @@ pub struct ResponsesDecoder {
     response: Option<Value>,
 }
 
+/// The raw fields differ in type from event to event, and most events need none of them.
 #[derive(Deserialize)]
-struct Event {
-    #[serde(default, rename = "type")]
-    kind: String,
-    #[serde(default)]
-    delta: Value,
-    #[serde(default)]
-    text: Value,
-    #[serde(default)]
-    item_id: Value,
+struct Event<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<Text<'a>>,
+    delta: Option<&'a RawValue>,
+    text: Option<&'a RawValue>,
+    item_id: Option<&'a RawValue>,
     item: Option<Value>,
     #[serde(default)]
     response: Value,
@@ -45,9 +43,14 @@ impl Decoder for ResponsesDecoder {
         if data == "[DONE]" {
             return Ok(Flow::Done);
         }
-        let event: Event = dialect::parse_event(data)?;
-        let delta = event.delta.as_str().or(event.text.as_str()).unwrap_or_default();
-        match event.kind.strip_prefix("response.").unwrap_or(&event.kind) {
+        let [spare, spare_delta] = &mut [String::new(), String::new()];
+        let event: Event<'_> = dialect::parse_event(data, spare)?;
+        let kind = Text::or_empty(&event.kind);
+        let kind = kind.strip_prefix("response.").unwrap_or(kind);
+        let delta = event.delta.or(event.text).filter(|raw| kind.ends_with(".delta") && raw.get().starts_with('"'));
+        let delta = delta.map(|raw| dialect::parse_event(raw.get(), spare_delta)).transpose()?;
+        let delta = Text::or_empty(&delta);
+        match kind {
             "output_text.delta" | "refusal.delta" => {
                 self.streamed.push_str(delta);
                 observer.delta(Source::Text, delta);
@@ -61,7 +64,8 @@ impl Decoder for ResponsesDecoder {
                 }
             }
             "function_call_arguments.delta" => {
-                let index = self.calls.iter().rposition(|call| call[..2].iter().any(|id| event.item_id == *id));
+                let item_id = event.item_id.and_then(|raw| serde_json::from_str::<String>(raw.get()).ok());
+                let index = item_id.and_then(|id| self.calls.iter().rposition(|call| call[..2].contains(&id)));
                 index.inspect(|index| observer.call(*index, &self.calls[*index][1], &self.calls[*index][2], delta));
             }
             "output_item.done" => self.items.extend(event.item),
@@ -76,14 +80,14 @@ impl Decoder for ResponsesDecoder {
                 }
             }
             "completed" | "incomplete" | "failed" | "" if event.response.is_object() => {
-                if event.kind.ends_with("failed") || event.response["status"] == "failed" {
+                if kind == "failed" || event.response["status"] == "failed" {
                     return Err(Failure::from_event(&event.response["error"]));
                 }
                 self.response = Some(event.response);
                 return Ok(Flow::Done);
             }
-            kind if kind == "error" || event.error.is_some() => {
-                return Err(Failure::from_event(&dialect::parse_event(data)?));
+            _ if kind == "error" || event.error.is_some() => {
+                return Err(Failure::from_event(&dialect::parse_value(data)?));
             }
             _ => {}
         }

@@ -62,7 +62,7 @@ pub fn compact_request(model: &Model, prompt: &Prompt) -> Vec<u8> {
 
 /// All of the output is the new history, so every item is kept as it is.
 pub fn decode_compacted(body: &str) -> Result<Reply, Failure> {
-    let response: Value = dialect::parse_event(body)?;
+    let response = dialect::parse_value(body)?;
     let items = response["output"].as_array().into_iter().flatten().filter_map(Value::as_object);
     let parts: Vec<_> = items.map(|item| Part { content: Content::Opaque, state: item.clone() }).collect();
     if !parts.iter().any(|part| part.state.contains_key("encrypted_content")) {
