@@ -120,7 +120,9 @@ impl Onboarding<'_> {
             (None, usual) => {
                 let listed = match model.list().await {
                     // Some servers list nothing, and some keys may not list.
-                    Err(Failure { kind: Kind::Rejected, message, .. }) if message.contains(": HTTP 4") => {
+                    Err(Failure { kind: Kind::Rejected, message, upstream: Some(upstream) })
+                        if (400..500).contains(&upstream.status) =>
+                    {
                         self.dialog.say(format!("There is no list of models ({message}).")).await;
                         Vec::new()
                     }

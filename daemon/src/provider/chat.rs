@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Failure, Kind, Message, Model, Observer, Prompt,
+    Failure, Message, Model, Observer, Prompt,
     dialect::{self, Decoder, Dialect, Flow, Text},
 };
 
@@ -215,9 +215,7 @@ impl Decoder for ChatDecoder {
             Some("content_filter") => return Err(Failure::filtered()),
             Some("error") => return Err(Failure::transient("the reply ended with an error")),
             Some("tool_calls") if self.calls.is_empty() => return Err(Failure::no_call()),
-            Some("model_context_window_exceeded") => {
-                return Err(Failure::new(Kind::Overflow { window: None }, "the context window was exceeded"));
-            }
+            Some("model_context_window_exceeded") => return Err(Failure::window_exceeded()),
             Some("length") => Some(Cut::OutputLimit),
             _ => None,
         };

@@ -112,6 +112,10 @@ impl Failure {
         Self::new(Kind::Filter, "the content filter stopped the reply")
     }
 
+    pub(super) fn window_exceeded() -> Self {
+        Self::new(Kind::Overflow { window: None }, "the context window was exceeded")
+    }
+
     pub(super) fn no_call() -> Self {
         Self::transient("the model announced a tool call and sent none")
     }
@@ -120,13 +124,13 @@ impl Failure {
         Self::transient("the connection closed before the reply was complete")
     }
 
-    /// A good status with something other than a stream behind it.
-    pub(super) fn not_a_stream(body: &str) -> Self {
+    /// A good status with something other than what is `expected` behind it.
+    pub(super) fn unexpected(expected: &str, body: &str) -> Self {
         match serde_json::from_str::<Value>(body) {
             Ok(json) if !json["error"].is_null() => Self::from_event(&json),
             _ => Self::new(
                 Kind::Rejected,
-                format!("the answer is not an event stream, so check base_url and api: {}", text::one_line(body, 200)),
+                format!("the answer is not {expected}, so check base_url and api: {}", text::one_line(body, 200)),
             ),
         }
     }
@@ -148,9 +152,9 @@ impl Failure {
     /// An error that arrives inside a stream.
     pub(super) fn from_event(error: &Value) -> Self {
         let body = error.to_string();
-        let code = error["error"]["code"].as_u64().or(error["code"].as_u64());
-        let status = code.filter(|code| (400..600).contains(code)).map(|code| code as u16);
-        classify(status, &body, message_in(error).unwrap_or(&body), None)
+        let codes = [&error["error"]["code"], &error["error"]["httpCode"], &error["code"]];
+        let status = codes.into_iter().filter_map(Value::as_u64).find(|code| (400..600).contains(code));
+        classify(status.map(|code| code as u16), &body, message_in(error).unwrap_or(&body), None)
     }
 
     /// How long to wait before the next attempt, if there should be one.
@@ -242,11 +246,15 @@ fn wait_in_headers(headers: &HeaderMap) -> Option<Duration> {
 
 fn wait_in_text(body: &str) -> Option<Duration> {
     static WAIT: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"try again in (?:(\d+)h)?(?:(\d+)m)??([\d.]+) ?(ms|s)").expect("the pattern is valid")
+        Regex::new(r"(?i)try again in (?:(\d+)h)?(?:(\d+)m)??([\d.]+) ?(ms|s)").expect("the pattern is valid")
     });
     let found = WAIT.captures(body)?;
     let number = |group| found.get(group).and_then(|digits| digits.as_str().parse().ok()).unwrap_or(0.0);
-    seconds(number(1) * 3600.0 + number(2) * 60.0 + number(3) / if &found[4] == "ms" { 1000.0 } else { 1.0 })
+    seconds(
+        number(1) * 3600.0
+            + number(2) * 60.0
+            + number(3) / if found[4].eq_ignore_ascii_case("ms") { 1000.0 } else { 1.0 },
+    )
 }
 
 /// Capped at a year, so that the date of its end can be written.
@@ -257,7 +265,7 @@ fn seconds(seconds: f64) -> Option<Duration> {
 fn window_in_text(body: &str) -> Option<u64> {
     static WINDOW: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
-            r"(?:length is|context size \(|tokens allowed \(|tokens >|no more than|model with|token limit:|\(max|n_ctx\W+) ?(\d{4,9})\b",
+            r"(?:(?:context|prompt) length is|context size \(|tokens allowed \(|tokens >|no more than|model with|token limit:|\(max|n_ctx\W+) ?(\d{4,9})\b",
         )
         .expect("the pattern is valid")
     });
@@ -287,6 +295,7 @@ mod tests {
                 overflow(Some(1_048_576)),
             ),
             (None, "Number of input tokens must be no more than 32768, got 40112", overflow(Some(32_768))),
+            (Some(400), "text length is 131500, which is outside the range", overflow(None)),
             (Some(413), "", overflow(None)),
             (Some(401), "no", Kind::Login),
             (Some(429), r#"{"error":{"type":"insufficient_quota"}}"#, Kind::Quota),

@@ -32,7 +32,7 @@ pub struct Booking<'a> {
 
 impl Model {
     /// The request counts as a retry, unless its `kind` is set once it has succeeded.
-    pub fn book(&self) -> Booking<'_> {
+    pub(super) fn book(&self) -> Booking<'_> {
         Booking { model: self, kind: RequestKind::Retry, usage: Usage::default() }
     }
 }

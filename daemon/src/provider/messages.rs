@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Failure, Kind, Message, Model, Observer, Prompt,
+    Failure, Message, Model, Observer, Prompt,
     dialect::{self, Decoder, Dialect, Flow, Text},
 };
 
@@ -256,9 +256,7 @@ impl Decoder for MessagesDecoder {
     fn finish(self: Box<Self>) -> Result<Reply, Failure> {
         let cut = match self.stop_reason.as_deref().ok_or_else(Failure::unfinished)? {
             "refusal" => return Err(Failure::filtered()),
-            "model_context_window_exceeded" => {
-                return Err(Failure::new(Kind::Overflow { window: None }, "the context window was exceeded"));
-            }
+            "model_context_window_exceeded" => return Err(Failure::window_exceeded()),
             "tool_use" if !self.blocks.iter().any(Block::is_call) => return Err(Failure::no_call()),
             "max_tokens" | "pause_turn" => Some(Cut::OutputLimit),
             _ => None,

@@ -26,7 +26,7 @@ use std::{
 };
 
 use agentd_protocol::{
-    entry::{Content, Repair, Reply, Usage},
+    entry::{Content, Repair, Reply},
     method::{LoginSource, RequestKind},
 };
 use bytes::Bytes;
@@ -48,10 +48,9 @@ pub use self::{
     schema::Schema,
 };
 use self::{
-    dialect::{Dialect, Flow},
+    dialect::{Decoder, Dialect, Flow},
     observer::Bursts,
     repair::Mender,
-    transport::MAX_JSON_BYTES,
 };
 use crate::{
     auth::{self, Access},
@@ -129,9 +128,12 @@ impl Model {
         let (dialect, (adapted, repairs)) = (self.dialect(), adapt::adapt(&self.quirks, prompt));
         let request = self.post(dialect.path(), dialect.request(self, &adapted).into(), purpose);
         let (mut booking, mut mender) = (self.book(), Mender::new(&self.quirks, prompt, observer));
-        let streamed = self.stream(dialect.with_headers(request, prompt), &mut mender, &mut booking.usage).await;
-        let mut reply =
-            Reply { issuer: self.issuer.clone(), repairs, ..streamed.map_err(|failure| self.explain(failure))? };
+        let mut decoder = dialect.decoder();
+        let streamed = self.stream(dialect.with_headers(request, prompt), &mut *decoder, &mut mender).await;
+        let usage = decoder.usage();
+        booking.usage = usage.unwrap_or_default();
+        let reply = streamed.and_then(|()| decoder.finish()).map_err(|failure| self.explain(failure))?;
+        let mut reply = Reply { issuer: self.issuer.clone(), repairs, usage, ..reply };
         dialect.amend(self, &adapted, &mut reply);
         mender.finish(&mut reply);
         make_call_ids_unique(&mut reply, prompt);
@@ -154,9 +156,9 @@ impl Model {
         let body = Bytes::from(responses::compact_request(self, &adapt::adapt(&self.quirks, prompt).0));
         let attempt = async || {
             let _slot = self.slots.acquire().await;
-            let response = self.send(self.post("responses/compact", body.clone(), Purpose::Compaction)).await?;
-            let reply = responses::decode_compacted(&self.read_body(response, MAX_JSON_BYTES).await)?;
             let mut booking = self.book();
+            let response = self.json(self.post("responses/compact", body.clone(), Purpose::Compaction)).await?;
+            let reply = responses::decode_compacted(&response)?;
             (booking.kind, booking.usage) = (RequestKind::Summary, reply.usage.unwrap_or_default());
             Ok(reply)
         };
@@ -186,17 +188,16 @@ impl Model {
         Ok(())
     }
 
-    /// `billed` is set even if the reply is no use.
+    /// Hands the decoder the events of the request's stream, until one of the two ends.
     async fn stream(
         &self,
         request: RequestBuilder,
+        decoder: &mut dyn Decoder,
         observer: &mut dyn Observer,
-        billed: &mut Usage,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<(), Failure> {
         let slot = self.slots.clone().acquire_owned().await;
         let _server = self.lease_server().await?;
         let mut events = self.events(request).await?;
-        let mut decoder = self.dialect().decoder();
         let mut idle_since = None;
         loop {
             // Most events are in the buffer already, and need neither a timer nor the clock.
@@ -207,7 +208,7 @@ impl Model {
                     self.unless_idle_since(*idle_since.get_or_insert_with(Instant::now), events.next()).await?
                 }
             };
-            let Some(data) = next.transpose()? else { break };
+            let Some(data) = next.transpose()? else { return Ok(()) };
             let flow = decoder.event(&data, observer)?;
             observer.event(&data);
             match flow {
@@ -216,13 +217,10 @@ impl Model {
                 Flow::Done => {
                     // Reading to the end lets the connection be used again, and until then the provider counts it.
                     tokio::spawn(async move { (timeout(Duration::from_secs(1), events.count()).await, slot) });
-                    break;
+                    return Ok(());
                 }
             }
         }
-        let usage = decoder.usage();
-        *billed = usage.unwrap_or_default();
-        Ok(Reply { usage, ..decoder.finish()? })
     }
 
     fn post(&self, path: &str, body: Bytes, purpose: Purpose) -> RequestBuilder {

@@ -20,12 +20,16 @@ impl Model {
         let body = serde_json::to_vec(&request).unwrap_or_default();
         drop(request);
         let request = self.post(self.dialect().path(), body.into(), Purpose::Step).headers(headers);
-        let mut booking = self.book();
-        match self.stream(request, &mut Tap(pass), &mut booking.usage).await {
-            // The filter's ending has been passed on as it came.
-            Ok(_) | Err(Failure { kind: Kind::Filter, upstream: None, .. }) => booking.kind = RequestKind::Step,
-            Err(failure) => return Err(self.explain(failure)),
-        }
+        let (mut booking, mut decoder) = (self.book(), self.dialect().decoder());
+        let streamed = self.stream(request, &mut *decoder, &mut Tap(pass)).await;
+        booking.usage = decoder.usage().unwrap_or_default();
+        let finish = |()| match decoder.finish() {
+            // The filter's ending has been passed on as it came, which a filter's error has not.
+            Ok(_) | Err(Failure { kind: Kind::Filter, .. }) => Ok(()),
+            Err(failure) => Err(failure),
+        };
+        streamed.and_then(finish).map_err(|failure| self.explain(failure))?;
+        booking.kind = RequestKind::Step;
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ use crate::{auth::Token, config::Api, http};
 
 /// Far above any real reply with its framing. It bounds what an endless stream can cost.
 const MAX_STREAM_BYTES: usize = 256 << 20;
-pub const MAX_JSON_BYTES: usize = 32 << 20;
+const MAX_JSON_BYTES: usize = 32 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 type Events = BoxStream<'static, Result<String, Failure>>;
@@ -32,7 +32,8 @@ impl Model {
 
     pub(super) async fn json(&self, request: RequestBuilder) -> Result<Value, Failure> {
         let response = self.send(request).await?;
-        dialect::parse_value(&self.read_body(response, MAX_JSON_BYTES).await)
+        let body = self.read_body(response, MAX_JSON_BYTES).await?;
+        dialect::parse_value(&body).map_err(|_| Failure::unexpected("JSON", &self.access.redact(&body)))
     }
 
     /// The data of a stream's events. Comments and empty events are left out, as they are not progress.
@@ -42,7 +43,7 @@ impl Model {
         let response = self.send(request.header(header::ACCEPT, accepted)).await?;
         let content_type = response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if content_type.is_some_and(|kind| kind.starts_with("application/json") || kind.starts_with("text/html")) {
-            return Err(Failure::not_a_stream(&self.read_error(response).await));
+            return Err(Failure::unexpected("an event stream", &self.read_error(response).await));
         }
 
         let mut received = 0;
@@ -115,21 +116,21 @@ impl Model {
 
     async fn read_error(&self, response: Response) -> String {
         // Before the message is shortened, which could leave half of the key in it.
-        self.access.redact(&self.read_body(response, MAX_ERROR_BYTES).await)
+        self.access.redact(&self.read_body(response, MAX_ERROR_BYTES).await.unwrap_or_default())
     }
 
-    /// As much as comes, up to about `limit`.
-    pub(super) async fn read_body(&self, mut response: Response, limit: usize) -> String {
+    /// Up to about `limit`.
+    async fn read_body(&self, mut response: Response, limit: usize) -> Result<String, Failure> {
         let mut body = Vec::new();
         while body.len() < limit
-            && let Ok(Ok(Some(chunk))) = self.unless_idle(response.chunk()).await
+            && let Some(chunk) = self.unless_idle(response.chunk()).await?.map_err(broke_off)?
         {
             body.extend_from_slice(&chunk);
         }
-        String::from_utf8_lossy(&body).into_owned()
+        Ok(String::from_utf8_lossy(&body).into_owned())
     }
 
-    pub(super) async fn unless_idle<T>(&self, progress: impl Future<Output = T>) -> Result<T, Failure> {
+    async fn unless_idle<T>(&self, progress: impl Future<Output = T>) -> Result<T, Failure> {
         self.unless_idle_since(Instant::now(), progress).await
     }
 

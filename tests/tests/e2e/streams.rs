@@ -92,6 +92,43 @@ fn an_error_inside_a_stream_means_the_same_as_before_it() {
 }
 
 #[test]
+fn a_filters_error_in_a_relayed_stream_reaches_the_caller() {
+    let error = json!({"error": {"code": "invalid_prompt", "message": "Flagged"}});
+    let mock = Mock::replying([Reply::events([chunk(json!({"content": "So"}), None), error])]);
+    let world = World::with(&mock, Api::Chat, "");
+    let client = world.key(&["k"]);
+    assert_contains(client.ask(Api::Chat, "hi", json!({})).fails(400), "Flagged");
+    assert_contains(client.ask(Api::Chat, "hi", json!({"stream": true})).text(), "Flagged");
+}
+
+#[test]
+fn a_failure_is_named_and_retried_only_if_that_can_help() {
+    let cases = [
+        (Api::Chat, json!({"error": {"grpcCode": 3, "httpCode": 400, "message": "Bad field"}}), "Bad field", 1),
+        (Api::Responses, json!({"type": "response.failed", "response": {"error": null}}), "gave no reason", 2),
+    ];
+    let world = World::empty();
+    for (api, event, problem, requests) in cases {
+        let mock = Mock::replying([Reply::events([event])]);
+        world.use_mock(&mock, api, "max_retries = 1");
+        assert_contains(world.ctl(&["send", "hi"]).run().exits(1), problem);
+        assert_eq!(mock.requests().len(), requests);
+    }
+    let website = Mock::answering("unused").with_front(|_| Some(Reply::bytes(200, "<p>Welcome</p>")));
+    world.use_mock(&website, Api::Chat, "");
+    assert_contains(world.ctl(&["models", "mock"]).run().exits(1), "not JSON, so check base_url and api: <p>Welcome");
+}
+
+#[test]
+fn the_tokens_of_a_stream_that_breaks_off_are_booked() {
+    let mock = Mock::replying([Reply::text("Half").usage(Some(700)).broken_off(), Reply::text("ok")]);
+    let world = World::with(&mock, Api::Messages, "");
+    world.send("c", "hi");
+    let retries = &world.ctl(&["usage", "--json"]).run().json()[1];
+    assert_eq!((&retries["kind"], &retries["input_tokens"]), (&json!("retry"), &json!(700)));
+}
+
+#[test]
 fn any_split_of_a_stream_gives_the_same_text() {
     let text = "日本語 и 🦀";
     let unusual = format!(

@@ -81,7 +81,10 @@ impl Decoder for ResponsesDecoder {
             }
             "completed" | "incomplete" | "failed" | "" if event.response.is_object() => {
                 if kind == "failed" || event.response["status"] == "failed" {
-                    return Err(Failure::from_event(&event.response["error"]));
+                    return Err(match &event.response["error"] {
+                        Value::Null => Failure::transient("the reply failed, and the provider gave no reason"),
+                        error => Failure::from_event(error),
+                    });
                 }
                 self.response = Some(event.response);
                 return Ok(Flow::Done);

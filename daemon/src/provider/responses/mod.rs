@@ -18,7 +18,7 @@ use super::{
 const MIN_COMPACT_THRESHOLD: u64 = 1000;
 const NAMESPACE: &str = "agentd";
 
-pub struct Responses;
+pub(super) struct Responses;
 
 impl Dialect for Responses {
     fn path(&self) -> &'static str {
@@ -56,13 +56,12 @@ impl Dialect for Responses {
     }
 }
 
-pub fn compact_request(model: &Model, prompt: &Prompt) -> Vec<u8> {
+pub(super) fn compact_request(model: &Model, prompt: &Prompt) -> Vec<u8> {
     request_with(json!({}), model, prompt)
 }
 
 /// All of the output is the new history, so every item is kept as it is.
-pub fn decode_compacted(body: &str) -> Result<Reply, Failure> {
-    let response = dialect::parse_value(body)?;
+pub(super) fn decode_compacted(response: &Value) -> Result<Reply, Failure> {
     let items = response["output"].as_array().into_iter().flatten().filter_map(Value::as_object);
     let parts: Vec<_> = items.map(|item| Part { content: Content::Opaque, state: item.clone() }).collect();
     if !parts.iter().any(|part| part.state.contains_key("encrypted_content")) {
