@@ -271,8 +271,13 @@ impl ChatDecoder {
                 && (id.is_empty() || pending.call.id.is_empty() || pending.call.id == id)
         });
         let starts_anew = |call: &Call| {
-            let has_more = !arguments.trim().is_empty() || id != call.id;
-            !name.is_empty() && has_more && serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok()
+            let has_more = !arguments.trim().is_empty() || name != call.name || !(id.is_empty() || id == call.id);
+            // Some servers repeat the name with every fragment, so the cheap test comes first.
+            let is_whole = || {
+                call.arguments.trim_end().ends_with('}')
+                    && serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok()
+            };
+            !name.is_empty() && has_more && is_whole()
         };
         let position = continued.filter(|position| !starts_anew(&self.calls[*position].call)).unwrap_or_else(|| {
             self.calls.push(PendingCall { index: delta.index, ..PendingCall::default() });

@@ -169,6 +169,7 @@ fn calls_stay_apart_and_run_once_however_the_server_numbers_them() {
             ]),
             Some("stop"),
         )],
+        vec![calls(both.clone(), None), calls(json!([call(Some(1), None, json!(""))]), Some("tool_calls"))],
         vec![calls(both.clone(), Some("tool_calls")), calls(both, Some("tool_calls"))],
         vec![
             calls(json!([call(Some(0), Some("x"), json!("")), call(Some(1), Some("y"), Value::Null)]), None),
@@ -185,6 +186,7 @@ fn calls_stay_apart_and_run_once_however_the_server_numbers_them() {
         world.use_mock(&mock, Api::Chat, "");
         world.send("c", "go");
         assert_eq!(world.script("sort runs; rm runs").run().ok(), "a\nb\n", "stream {number}");
+        assert_eq!(mock.last_step().texts("call").len(), 2 * (number + 1), "stream {number}");
     }
 }
 
