@@ -14,7 +14,7 @@ use regex_lite::{Captures, Regex};
 use super::{Item, Message, Prompt, Tools, dialect};
 use crate::config::{Quirks, ToolSupport};
 
-const NO_IMAGE: &str = "[An image is left out here, since this model cannot see images.]";
+pub const NO_IMAGE: &str = "[An image is left out here, since this model cannot see images.]";
 
 /// The prompt as the model gets it, and how it differs.
 pub fn adapt(quirks: &Quirks, prompt: &Prompt) -> (Prompt, Vec<Repair>) {

@@ -100,8 +100,6 @@ impl Model {
         self.issuer = format!("{}/{name}#{}", provider.name, &endpoint.to_hex()[..8]);
         self.name = name.to_owned();
         let mut quirks = provider.quirks(name);
-        // It takes an image only as a file that was uploaded before.
-        quirks.images &= provider.api != Api::Gigachat;
         let mut has_tools = true;
         if provider.api == Api::Ollama {
             let abilities = self.abilities(name).await.map_err(|failure| self.explain(failure))?;

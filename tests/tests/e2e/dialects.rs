@@ -31,7 +31,13 @@ fn scripted() -> Mock {
             ("image", _) if request.texts("image").iter().any(|image| image.contains("iVBORw0KGgo")) => {
                 Reply::text("seen")
             }
-            ("image", _) => Reply::text(if request.api == Api::Gigachat { "seen" } else { "missed" }),
+            ("image", _) => {
+                Reply::text(if request.api == Api::Gigachat && request.text().contains("An image is left out") {
+                    "seen"
+                } else {
+                    "missed"
+                })
+            }
             ("overflow", _) if request.text().contains("A summary.") => Reply::text("fits"),
             ("overflow", _) => Reply::shell("seq 1000").reasoning("More."),
             ("filter", _) => Reply::text("I cannot").filtered(),

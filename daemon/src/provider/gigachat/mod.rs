@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     Failure, Message, Model, Observer, Prompt,
+    adapt::NO_IMAGE,
     dialect::{self, Decoder, Dialect, Flow},
 };
 
@@ -99,7 +100,7 @@ fn messages(prompt: &Prompt) -> Vec<Value> {
         match &item.message {
             Message::Instructions(text) if messages.is_empty() => say(&mut messages, "system", text),
             Message::Instructions(text) | Message::User(text) | Message::Note(text) => say(&mut messages, "user", text),
-            Message::Image(_) => {}
+            Message::Image(_) => say(&mut messages, "user", NO_IMAGE),
             Message::Reply(reply) => {
                 say(&mut messages, "assistant", &reply.text());
                 calls = reply.calls().collect();

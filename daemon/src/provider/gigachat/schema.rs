@@ -2,17 +2,36 @@
 
 use serde_json::{Map, Value, json};
 
-/// A schema can refer to itself.
-const MAX_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 32;
+/// Definitions that refer to each other would multiply without end as they are copied in.
+const MAX_REFERENCES: usize = 256;
 const FORMATS: [&str; 3] = ["date", "date-time", "time"];
 
 pub fn simplify(schema: &Value) -> Value {
-    reduce(schema, schema, 0)
+    reduce(&mut References { root: schema, open: vec!["#".into()], followed: 0 }, schema, 0)
 }
 
-fn reduce(root: &Value, schema: &Value, depth: usize) -> Value {
-    let mut flat = Map::new();
-    flatten(root, schema, depth, &mut flat);
+struct References<'a> {
+    root: &'a Value,
+    /// Those on the way to the schema at hand, none of which is copied into itself.
+    open: Vec<String>,
+    followed: usize,
+}
+
+impl<'a> References<'a> {
+    fn follow(&mut self, reference: &str) -> Option<&'a Value> {
+        if self.followed == MAX_REFERENCES || self.open.iter().any(|open| open == reference) {
+            return None;
+        }
+        self.followed += 1;
+        self.open.push(reference.to_owned());
+        self.root.pointer(reference.strip_prefix('#')?)
+    }
+}
+
+fn reduce(references: &mut References<'_>, schema: &Value, depth: usize) -> Value {
+    let (mut flat, outer) = (Map::new(), references.open.len());
+    flatten(references, schema, depth, &mut flat);
     let flat = Value::Object(flat);
     let choices: Vec<_> = flat["enum"].as_array().into_iter().flatten().filter(|choice| choice.is_string()).collect();
     let named = flat["type"]
@@ -32,12 +51,16 @@ fn reduce(root: &Value, schema: &Value, depth: usize) -> Value {
     if kind == "object" {
         let properties = flat["properties"].as_object().into_iter().flatten();
         reduced["properties"] = Value::Object(
-            properties.map(|(name, property)| (name.clone(), reduce(root, property, depth + 1))).collect(),
+            properties.map(|(name, property)| (name.clone(), reduce(references, property, depth + 1))).collect(),
         );
     } else if kind == "array" {
-        reduced["items"] =
-            if flat["items"].is_object() { reduce(root, &flat["items"], depth + 1) } else { json!({"type": "string"}) };
+        reduced["items"] = if flat["items"].is_object() {
+            reduce(references, &flat["items"], depth + 1)
+        } else {
+            json!({"type": "string"})
+        };
     }
+    references.open.truncate(outer);
     if !choices.is_empty() {
         reduced["enum"] = json!(choices);
     }
@@ -52,7 +75,7 @@ fn reduce(root: &Value, schema: &Value, depth: usize) -> Value {
 }
 
 /// Merges a schema, what it refers to, all of `allOf` and the first real variant of a choice.
-fn flatten(root: &Value, schema: &Value, depth: usize, flat: &mut Map<String, Value>) {
+fn flatten(references: &mut References<'_>, schema: &Value, depth: usize, flat: &mut Map<String, Value>) {
     if depth > MAX_DEPTH {
         return;
     }
@@ -65,9 +88,13 @@ fn flatten(root: &Value, schema: &Value, depth: usize, flat: &mut Map<String, Va
         }
     }
     let variants = |key: &str| schema[key].as_array().into_iter().flatten();
-    let target = schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?));
+    let target = schema["$ref"].as_str().and_then(|reference| references.follow(reference));
     let chosen = variants("anyOf").chain(variants("oneOf")).find(|variant| variant["type"] != "null");
-    target.into_iter().chain(variants("allOf")).chain(chosen).for_each(|part| flatten(root, part, depth + 1, flat));
+    target
+        .into_iter()
+        .chain(variants("allOf"))
+        .chain(chosen)
+        .for_each(|part| flatten(references, part, depth + 1, flat));
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Servers that refuse what others take, and the settings that satisfy them.
 
 use agentd_tests::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::PNG;
 
@@ -70,7 +70,7 @@ fn a_model_without_tool_support_gets_its_tools_through_the_prompt() {
         Some(result) => Reply::text(result.lines().next().unwrap()),
         None => Reply::text("<tool_call>{\"name\": \"shell\", \"arguments\": {\"command\": \"echo hi\"}}</tool_call>"),
     })
-    .with_page("/props", serde_json::json!({"chat_template_caps": {"supports_tools": false}}));
+    .with_page("/props", json!({"chat_template_caps": {"supports_tools": false}}));
     let world = World::with(&mock, Api::Chat, "preset = \"llama-cpp\"");
     assert_eq!([world.send("c", "one"), world.send("c", "two")], ["hi\n"; 2]);
     let request = mock.last_step();
@@ -93,4 +93,18 @@ fn an_image_or_a_schema_that_is_refused_costs_one_request() {
     world.ctl(&["send", "-c", "c", "--no-tools", "--schema", "../schema.json", "again"]).run().ok();
     assert_eq!(mock.steps().len(), 4);
     assert_contains(mock.last_step().text(), "The provider refused the image");
+}
+
+#[test]
+fn gigachat_gets_a_schema_of_bounded_size_however_its_parts_refer_to_each_other() {
+    let mock = Mock::answering("{}");
+    let world = World::with(&mock, Api::Gigachat, "");
+    let each =
+        |part: &dyn Fn(u8) -> Value| Value::from_iter((0..12).map(|number| (format!("n{number}"), part(number))));
+    let node = json!({"type": "object", "properties": each(&|number| json!({"$ref": format!("#/$defs/n{number}")}))});
+    let schema = json!({"type": "object", "properties": node["properties"], "$defs": each(&|_| node.clone())});
+    world.write("schema.json", schema.to_string());
+    world.ctl(&["send", "--no-tools", "--schema", "../schema.json", "go"]).run().ok();
+    let sent = mock.last_step().json()["response_format"]["schema"].to_string();
+    assert!((1000..200_000).contains(&sent.len()), "{} bytes", sent.len());
 }
