@@ -53,7 +53,6 @@ pub struct Provider {
     pub options: Map<String, Value>,
     /// How long the daemon's own Ollama runs on after a request.
     pub keep_alive: Duration,
-    context_window: Option<Window>,
     /// By the pattern of their names. A later one wins: the preset's, then the user's, each from wide to narrow.
     models: Vec<(String, ModelTable)>,
 }
@@ -154,7 +153,7 @@ impl ProviderTable {
         let mut models = preset.map(|preset| preset.models.clone()).unwrap_or_default();
         let mut own = Vec::from_iter(self.models);
         own.sort_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()));
-        models.push(("*".into(), ModelTable { context_window: None, quirks: self.quirks }));
+        models.push(("*".into(), ModelTable { context_window: self.context_window, quirks: self.quirks }));
         models.extend(own);
         let mut headers = preset.map(|preset| preset.headers.clone()).unwrap_or_default();
         for (header, value) in self.headers {
@@ -189,7 +188,6 @@ impl ProviderTable {
             models_path: self.models_path.or_else(|| preset?.models_path.clone()),
             options: self.options,
             keep_alive: self.keep_alive_secs.map_or(DEFAULT_KEEP_ALIVE, Duration::from_secs),
-            context_window: self.context_window.or_else(|| preset?.context_window),
             max_concurrent_requests: self.max_concurrent_requests.or_else(|| preset?.max_concurrent_requests),
             compaction: self.compaction.unwrap_or_default(),
             models,
@@ -206,8 +204,7 @@ impl ProviderTable {
 
 impl Provider {
     pub fn context_window(&self, model: &str) -> Option<u64> {
-        let window = self.tables_of(model).rev().find_map(|table| table.context_window).or(self.context_window);
-        window.map(|window| window.0)
+        self.tables_of(model).rev().find_map(|table| table.context_window).map(|window| window.0)
     }
 
     pub fn set_context_window(&mut self, model: &str, tokens: u64) {

@@ -108,3 +108,10 @@ fn gigachat_gets_a_schema_of_bounded_size_however_its_parts_refer_to_each_other(
     let sent = mock.last_step().json()["response_format"]["schema"].to_string();
     assert!((1000..200_000).contains(&sent.len()), "{} bytes", sent.len());
 }
+
+#[test]
+fn the_users_window_wins_over_that_of_a_presets_model() {
+    let mock = Mock::answering("ok").with_page("/v1/models", json!({"data": [{"id": "aliceai-llm"}]}));
+    let world = World::with(&mock, Api::Chat, "preset = \"yandex\"\nauth.kind = \"none\"\ncontext_window = 65536");
+    assert_eq!(world.ctl(&["models", "mock", "--json"]).run().json()[0]["context_window"], 65536);
+}
