@@ -1,8 +1,9 @@
 //! A token from a helper program.
 
-use std::{path::PathBuf, process::Stdio, time::Duration};
+use std::{path::PathBuf, pin::pin, process::Stdio, time::Duration};
 
 use agentd_protocol::{method::Env, rpc::RpcError};
+use futures_util::future::join;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -18,6 +19,9 @@ use super::{
 use crate::{files, http::Network, text};
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+
+/// How long output is read after the exit. An agent that the helper has started may never close the pipes.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
 /// What helpers need to find their own settings, keyring and agent.
 const VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "GNUPGHOME", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS"];
@@ -51,16 +55,26 @@ impl Helper {
         let mut child = command.spawn().map_err(|error| failed(&format!("cannot be run: {error}")))?;
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
 
-        let (stdout, stderr) = (last_line(child.stdout.take()), last_line(child.stderr.take()));
-        let Ok((status, token, complaint)) =
-            timeout(exchange::TIMEOUT, async { tokio::join!(child.wait(), stdout, stderr) }).await
-        else {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let pipes = join(read(child.stdout.take(), &mut stdout), read(child.stderr.take(), &mut stderr));
+        let exit = async {
+            let mut pipes = pin!(pipes);
+            tokio::select! {
+                _ = &mut pipes => child.wait().await,
+                status = child.wait() => {
+                    let _ = timeout(LAST_OUTPUT, pipes).await;
+                    status
+                }
+            }
+        };
+        let Ok(status) = timeout(exchange::TIMEOUT, exit).await else {
             group.map(|group| kill_process_group(group, Signal::KILL));
             return Err(failed(&format!(
                 "gave no token within {} s: it may be waiting for you to sign in to it",
                 exchange::TIMEOUT.as_secs()
             )));
         };
+        let (token, complaint) = (last_line(&stdout), last_line(&stderr));
         if !status.is_ok_and(|status| status.success()) {
             let complaint = exchange::redact(&complaint, [token.as_str()].into_iter());
             return Err(failed(&format!("failed: {}", text::one_line(&complaint, 300))));
@@ -72,10 +86,13 @@ impl Helper {
     }
 }
 
-async fn last_line(pipe: Option<impl AsyncRead + Unpin>) -> String {
-    let mut bytes = Vec::new();
+async fn read(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) {
     if let Some(pipe) = pipe {
-        let _ = pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await;
+        let mut pipe = pipe.take(MAX_OUTPUT_BYTES);
+        while let Ok(1..) = pipe.read_buf(bytes).await {}
     }
-    String::from_utf8_lossy(&bytes).trim().lines().last().unwrap_or_default().to_owned()
+}
+
+fn last_line(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim().lines().last().unwrap_or_default().to_owned()
 }

@@ -180,3 +180,13 @@ fn a_command_gives_the_token_from_where_the_login_found_it() {
     world.send("c", "again");
     assert_eq!((mock.last_step().bearer(), world.read("home/calls").as_str()), ("token-2", "a b\na b\n"));
 }
+
+#[test]
+fn a_command_that_leaves_an_agent_behind_still_gives_its_token() {
+    let mock = Mock::answering("ok");
+    let world = World::with(&mock, Api::Chat, "auth = { kind = \"command\", command = [\"mint\"] }");
+    // The agent holds both pipes, and lives as long as the daemon.
+    let path = install_script(&world, "mint", "tail -f /dev/null --pid $PPID &\necho the-token");
+    world.ctl(&["login", "mock"]).env("PATH", path).run().ok();
+    assert_eq!(token(&world, "mock"), "the-token");
+}
