@@ -65,6 +65,10 @@ impl Access {
         self.login().is_some_and(|login| login.grant.renews())
     }
 
+    pub fn is_api_key(&self) -> bool {
+        self.login().is_some_and(|login| matches!(login.grant, Grant::ApiKey { .. }))
+    }
+
     pub fn local_model(&self) -> Option<LocalModel> {
         match &self.login()?.grant {
             Grant::Local(model) => Some(model.clone()),

@@ -96,7 +96,7 @@ impl Model {
             request = request.header("anthropic-version", "2023-06-01");
         }
         request = match token {
-            Some(token) if is_messages && !self.access.renews() => request.header("x-api-key", &token.value),
+            Some(token) if is_messages && self.access.is_api_key() => request.header("x-api-key", &token.value),
             Some(token) => request.bearer_auth(&token.value),
             None => request,
         };

@@ -18,7 +18,7 @@ const MAX_REQUEST_BYTES: u64 = 64 << 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Callback {
-    pub uri: Url,
+    pub uri: String,
     /// Or why there is none, in which case the user can still paste the address.
     pub listener: Result<TcpListener, String>,
 }
@@ -33,9 +33,11 @@ impl Callback {
         let port = uri.port().unwrap_or(0);
         let host = uri.host_str().unwrap_or_default().replace("localhost", "127.0.0.1");
         let listener = TcpListener::bind(format!("{host}:{port}")).await;
-        if let Ok(Ok(address)) = listener.as_ref().map(TcpListener::local_addr) {
-            let _ = uri.set_port(Some(address.port()));
-        }
+        let uri = match listener.as_ref().map(TcpListener::local_addr) {
+            Ok(Ok(address)) if port == 0 && uri.set_port(Some(address.port())).is_ok() => uri.into(),
+            // As it was written: parsing adds a slash, and servers compare letter by letter.
+            _ => redirect_uri.to_owned(),
+        };
         Ok(Self { uri, listener: listener.map_err(|error| format!("Port {port} is taken ({})", error.kind())) })
     }
 

@@ -39,7 +39,7 @@ impl Authorization {
             Flow::Loopback => Some(Callback::bind(auth.redirect_uri.as_deref().unwrap_or(DEFAULT_REDIRECT)).await?),
             _ => None,
         };
-        let redirect_uri = callback.as_ref().map(|callback| callback.uri.to_string()).or(auth.redirect_uri.clone());
+        let redirect_uri = callback.as_ref().map(|callback| callback.uri.clone()).or(auth.redirect_uri.clone());
         let [verifier, state, nonce] = [(); 3].map(|()| BASE64.encode(exchange::random_bytes::<32>()));
         let is_openid = auth.scopes.iter().flatten().any(|scope| scope == "openid");
 

@@ -35,11 +35,12 @@ fn a_refusal_in_the_browser_is_shown_as_text() {
 fn a_taken_port_is_named_and_the_pasted_address_completes_the_login() {
     let (idp, taken) = (Idp::start(3600), TcpListener::bind("127.0.0.1:0").unwrap());
     let port = taken.local_addr().unwrap().port();
-    let world = idp.world(&format!("redirect_uri = \"http://127.0.0.1:{port}/done\""));
+    let world = idp.world(&format!("redirect_uri = \"http://127.0.0.1:{port}\""));
     assert_contains(world.ctl(&["login", "work"]).run().exits(1), format!("Port {port} is taken"));
 
     let mut login = world.ctl(&["login", "work"]).start_with_open_stdin();
     let callback = idp.consent(&mut login);
+    assert_contains(&callback, format!(":{port}?"));
     login.write(format!("{}\n '{callback}' \r\n", callback.replace("state=", "state=x")).as_bytes());
     assert_contains(login.finish().exits(0), "not the end of this sign-in");
     assert_eq!(world.send("c", "hi"), "ok\n");
@@ -85,4 +86,15 @@ fn a_ca_bundle_recorded_at_login_holds_for_a_sender_with_no_variables() {
     idp.log_in(world.ctl(&["login", "work"]).env("SSL_CERT_FILE", openssl.file("ca.pem")));
     expire(&world, "work");
     assert_eq!((world.send("c", "hi").as_str(), idp.state().refreshes), ("ok\n", 1));
+}
+
+#[test]
+fn a_token_that_cannot_be_renewed_is_still_a_bearer_token_for_messages() {
+    let idp = Idp::start(3600);
+    let world = idp.world("");
+    world.configure(&world.read("agentd/config.toml").replace("\"chat\"", "\"messages\""));
+    idp.state().failures = vec![Reply::json(200, &json!({"access_token": "only-token"}))];
+    idp.state().accepted.insert("only-token".into());
+    idp.log_in(&mut world.ctl(&["login", "work"]));
+    assert_eq!(world.send("c", "hi"), "ok\n");
 }
