@@ -155,6 +155,10 @@ impl Route {
 
     /// The config's proxy (empty for none), or else that of the variables, which loopback never takes.
     fn proxy_for(&self, url: &Url) -> Option<Proxy> {
+        // The daemon's own Ollama, whose provider has a proxy for the sake of its downloads.
+        if url.port() == Some(0) {
+            return None;
+        }
         if let Some(url) = &self.proxy {
             return (!url.is_empty()).then(|| Proxy { url: url.clone(), no_proxy: String::new() });
         }

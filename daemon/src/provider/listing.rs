@@ -20,7 +20,10 @@ impl Model {
         for entry in [&listed["data"], &listed["models"]].into_iter().find_map(Value::as_array).into_iter().flatten() {
             let Some(name) = self.name_in(entry) else { continue };
             let context_window = match is_ollama {
-                true => self.abilities(name).await.ok().map(|abilities| abilities.window),
+                true => match self.abilities(name).await {
+                    Ok(abilities) if !abilities.chats => continue,
+                    abilities => abilities.ok().map(|abilities| abilities.window),
+                },
                 false => self.provider.context_window(name).or_else(|| window_in(entry)),
             };
             models.push(ModelInfo { provider: self.provider.name.clone(), name: name.to_owned(), context_window });

@@ -88,7 +88,11 @@ impl Ollama {
             }
             "/api/show" => match self.created.iter().find(|model| model["model"] == http.parsed()["model"]) {
                 Some(model) => {
-                    let capabilities = if model["template"].is_string() { json!(["tools"]) } else { json!([]) };
+                    let capabilities = match () {
+                        () if model["model"] == "embedder" => json!(["embedding"]),
+                        () if model["template"].is_string() => json!(["completion", "tools"]),
+                        () => json!(["completion"]),
+                    };
                     lines(&[
                         json!({"capabilities": capabilities, "model_info": {"general.architecture": "a", "a.context_length": 8192}}),
                     ])
@@ -173,6 +177,13 @@ fn a_model_that_cannot_be_had_gives_way_to_a_smaller_one() {
     ["Passing over qwen3-4b", "Passing over smollm2-1.7b", "is local/smollm2-135m"]
         .iter()
         .for_each(|part| assert_contains(&stderr, part));
+}
+
+#[test]
+fn an_embedding_model_is_never_the_one_to_chat_with() {
+    let ((mock, ollama), world) = (Ollama::start(), World::empty());
+    ollama.lock().unwrap().created = vec![json!({"model": "embedder"}), json!({"model": "talker"})];
+    assert_contains(login(&world, &mock.origin(), &mock.origin(), &[]).run().exits(0), "is local/talker");
 }
 
 #[test]

@@ -15,6 +15,8 @@ const DEFAULT_WINDOW: u64 = 16_384;
 
 pub struct Abilities {
     pub window: u64,
+    /// An embedding model does not.
+    pub chats: bool,
     pub has_tools: bool,
     pub sees_images: bool,
     pub thinks: bool,
@@ -47,6 +49,7 @@ impl Model {
         let can = |what| shown["capabilities"].as_array().is_none_or(|all| all.contains(&json!(what)));
         Ok(Abilities {
             window: self.provider.context_window(name).unwrap_or(DEFAULT_WINDOW).min(trained.unwrap_or(u64::MAX)),
+            chats: can("completion"),
             has_tools: can("tools"),
             sees_images: can("vision"),
             thinks: can("thinking"),

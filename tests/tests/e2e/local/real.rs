@@ -61,6 +61,13 @@ fn ollama_comes_back_after_dying_and_outlives_neither_its_use_nor_the_daemon() {
 
 #[test]
 #[ignore = "needs Ollama"]
+fn ollama_is_never_reached_through_the_proxy_for_downloads() {
+    let proxy = Mock::answering("unused").with_front(|_| panic!("the proxy was asked"));
+    answers(&signed_in(&variable("AGENTD_TEST_GGUF"), &format!("proxy = {:?}", proxy.origin())), "");
+}
+
+#[test]
+#[ignore = "needs Ollama"]
 fn ollama_takes_the_template_of_the_default_model_and_finds_tools_in_it() {
     let world = signed_in("qwen3-4b", "");
     assert_lacks(world.ctl(&["status"]).run().ok(), "without tools");
