@@ -213,7 +213,7 @@ impl Provider {
     }
 
     pub fn quirks(&self, model: &str) -> Quirks {
-        Quirks::from_tables(self.tables_of(model).map(|table| &table.quirks))
+        Quirks::from_tables(self.api, self.tables_of(model).map(|table| &table.quirks))
     }
 
     fn tables_of<'a>(&'a self, model: &'a str) -> impl DoubleEndedIterator<Item = &'a ModelTable> {

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Api;
+
 /// docs/models.md describes each.
 #[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -84,9 +86,12 @@ impl Default for Quirks {
 }
 
 impl Quirks {
-    /// A later table wins.
-    pub(super) fn from_tables<'a>(tables: impl Iterator<Item = &'a QuirkTable>) -> Self {
-        Self::deserialize(Value::Object(tables.flat_map(|table| table.0.clone()).collect())).unwrap_or_default()
+    /// A later table wins, and any wins over the dialect's default.
+    pub(super) fn from_tables<'a>(api: Api, tables: impl Iterator<Item = &'a QuirkTable>) -> Self {
+        // GigaChat takes an image only as a file that was uploaded before.
+        let defaults = (api == Api::Gigachat).then(|| ("images".to_owned(), false.into()));
+        let named = defaults.into_iter().chain(tables.flat_map(|table| table.0.clone()));
+        Self::deserialize(Value::Object(named.collect())).unwrap_or_default()
     }
 }
 

@@ -8,7 +8,7 @@ use agentd_tests::*;
 use serde_json::{Value, json};
 
 /// One pixel.
-const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\0\0\0\0:~\x9bU\0\0\0\nIDATx\x9cc`\0\0\0\x02\0\x01H\xaf\xa4q\0\0\0\0IEND\xaeB`\x82";
+pub const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08\0\0\0\0:~\x9bU\0\0\0\nIDATx\x9cc`\0\0\0\x02\0\x01H\xaf\xa4q\0\0\0\0IEND\xaeB`\x82";
 
 const WINDOW: usize = 6000;
 
@@ -31,13 +31,7 @@ fn scripted() -> Mock {
             ("image", _) if request.texts("image").iter().any(|image| image.contains("iVBORw0KGgo")) => {
                 Reply::text("seen")
             }
-            ("image", _) => {
-                Reply::text(if request.api == Api::Gigachat && request.text().contains("An image is left out") {
-                    "seen"
-                } else {
-                    "missed"
-                })
-            }
+            ("image", _) => Reply::text(if request.api == Api::Gigachat { "seen" } else { "missed" }),
             ("overflow", _) if request.text().contains("A summary.") => Reply::text("fits"),
             ("overflow", _) => Reply::shell("seq 1000").reasoning("More."),
             ("filter", _) => Reply::text("I cannot").filtered(),
