@@ -185,11 +185,10 @@ struct MessagesDecoder {
 
 struct Block {
     index: Option<u64>,
-    /// As it was announced.
+    /// As it was announced, and its signature.
     start: Value,
     /// Its text, its thinking or the JSON of its input, so far.
     body: String,
-    signature: String,
 }
 
 #[derive(Deserialize)]
@@ -212,7 +211,7 @@ struct Delta<'a> {
     text: Option<Text<'a>>,
     thinking: Option<Text<'a>>,
     partial_json: Option<Text<'a>>,
-    signature: Option<Text<'a>>,
+    signature: Option<String>,
     stop_reason: Option<String>,
 }
 
@@ -229,15 +228,17 @@ impl Decoder for MessagesDecoder {
         match Text::or_empty(&event.kind) {
             "content_block_start" => {
                 if let Some(start) = event.content_block.filter(Value::is_object) {
-                    let [text, thinking, signature] =
-                        ["text", "thinking", "signature"].map(|key| start[key].as_str().unwrap_or_default().to_owned());
-                    self.blocks.push(Block { index: event.index, start, body: String::new(), signature });
-                    self.add(self.blocks.len() - 1, &(text + &thinking), observer);
+                    let text = ["text", "thinking"].map(|key| start[key].as_str().unwrap_or_default()).concat();
+                    self.blocks.push(Block { index: event.index, start, body: String::new() });
+                    self.add(self.blocks.len() - 1, &text, observer);
                 }
             }
             "content_block_delta" => {
                 if let Some(position) = self.blocks.iter().rposition(|block| block.index == event.index) {
-                    self.blocks[position].signature.push_str(Text::or_empty(&delta.signature));
+                    if let Some(more) = &delta.signature {
+                        let signature = &mut self.blocks[position].start["signature"];
+                        *signature = [signature.as_str().unwrap_or_default(), more].concat().into();
+                    }
                     self.add(position, Text::or_empty(&delta.text.or(delta.thinking).or(delta.partial_json)), observer);
                 }
             }
@@ -288,7 +289,7 @@ impl Block {
 
     /// Takes what any provider can read out of it. The rest stays as its state.
     fn into_part(self) -> Option<Part> {
-        let Self { start: Value::Object(mut state), body, signature, .. } = self else { return None };
+        let Self { start: Value::Object(mut state), body, .. } = self else { return None };
         let kind = state.get("type")?.as_str()?.to_owned();
         let mut take = |key| dialect::arguments_text(state.remove(key).unwrap_or_default());
         Some(match kind.as_str() {
@@ -299,7 +300,6 @@ impl Block {
             }
             "thinking" | "redacted_thinking" => {
                 state.remove("thinking");
-                state.extend((!signature.is_empty()).then(|| ("signature".into(), signature.into())));
                 Part { content: Content::Reasoning { text: body }, state }
             }
             _ => {
