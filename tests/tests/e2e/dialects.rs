@@ -222,6 +222,13 @@ fn the_native_shell_runs_its_commands_in_order_and_gets_one_output_for_each() {
 }
 
 #[test]
+fn a_response_that_fills_its_limit_is_cut_whatever_its_status() {
+    let mock = Mock::answering("Once");
+    let world = World::with(&mock, Api::Responses, "quirks.max_output_tokens = 2");
+    assert_contains(world.ctl(&["send", "hi"]).run().stderr, "output limit");
+}
+
+#[test]
 fn cumulative_snapshots_with_no_type_are_a_stream_too() {
     let snapshot = |status, text| json!({"response": {"status": status, "output": [{"type": "message", "content": [{"type": "output_text", "value": text}]}]}});
     let mock = Mock::replying([Reply::events([

@@ -4,7 +4,7 @@ mod decode;
 mod shell;
 
 use agentd_protocol::{
-    entry::{Call, Content, Part, Reply},
+    entry::{Call, Content, Cut, Part, Reply},
     prompt::{Format, Tool, ToolChoice},
 };
 use serde_json::{Map, Value, json};
@@ -53,6 +53,13 @@ impl Dialect for Responses {
 
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<decode::ResponsesDecoder>::default()
+    }
+
+    /// llama-server calls a reply complete even where it has cut it.
+    fn amend(&self, _: &Model, prompt: &Prompt, reply: &mut Reply) {
+        if reply.usage.is_some_and(|usage| Some(usage.output_tokens) == prompt.options.max_output_tokens) {
+            reply.cut = Some(Cut::OutputLimit);
+        }
     }
 }
 
