@@ -13,6 +13,7 @@ use super::{
     Caller, account,
     delivery::Outbox,
     dialect::{Dialect, Stop, Writer},
+    draft::Draft,
     error::ApiError,
     fields::{Fields, elements},
     memo,
@@ -29,7 +30,12 @@ const RELAYED_HEADERS: [&str; 3] = ["anthropic-beta", "anthropic-version", "open
 const MAX_OMITTED_NAMES: usize = 40;
 
 pub enum Plan {
-    Relay(Fields, HeaderMap),
+    Relay {
+        request: Fields,
+        headers: HeaderMap,
+        /// Goes in its place if the provider cannot read the state in it.
+        spare: Option<Fields>,
+    },
     Translate(Prompt),
 }
 
@@ -42,10 +48,7 @@ pub async fn serve<D: Dialect>(caller: Caller, headers: HeaderMap, mut request: 
     let plan = if can_relay(&model, D::API, &request) && D::prepare_relay(&mut request, &model) {
         Plan::relay(request, &headers, &model, &mut omitted)?
     } else {
-        let mut draft = D::read(request, model.provider.api == D::API)?;
-        draft.fit(&model)?;
-        omitted.append(&mut draft.omitted);
-        Plan::Translate(draft.into_prompt(&caller)?)
+        Plan::translate(D::read(request, model.provider.api == D::API)?, &caller, &model, &mut omitted)?
     };
 
     let (omitted, events) = (name_omitted(&caller, &omitted), outbox.clone());
@@ -102,7 +105,19 @@ impl Plan {
         let refused = ["temperature", "top_p", "top_k"].into_iter().filter(|_| !model.quirks.sampling);
         omitted.extend(refused.filter(|name| !request.value(name).is_null()).map(String::from));
         let features = headers.iter().filter(|(name, _)| RELAYED_HEADERS.contains(&name.as_str()));
-        Ok(Self::Relay(request, features.map(|(name, value)| (name.clone(), value.clone())).collect()))
+        let headers = features.map(|(name, value)| (name.clone(), value.clone())).collect();
+        Ok(Self::Relay { request, headers, spare: None })
+    }
+
+    pub fn translate(
+        mut draft: Draft,
+        caller: &Caller,
+        model: &Model,
+        omitted: &mut BTreeSet<String>,
+    ) -> Result<Self, ApiError> {
+        draft.fit(model)?;
+        omitted.append(&mut draft.omitted);
+        draft.into_prompt(caller).map(Self::Translate)
     }
 
     pub async fn run(
@@ -113,9 +128,12 @@ impl Plan {
         outbox: &Outbox,
     ) -> Result<(), ApiError> {
         let mut prompt = match self {
-            Self::Relay(request, headers) => {
-                return Ok(model.relay(request.0, headers, |event| writer.relay(event)).await?);
-            }
+            Self::Relay { mut request, headers, mut spare } => loop {
+                match model.relay(request.0, headers.clone(), |event| writer.relay(event)).await {
+                    Err(failure) if failure.kind == Kind::StaleState => request = spare.take().ok_or(failure)?,
+                    relayed => return Ok(relayed?),
+                }
+            },
             Self::Translate(prompt) => prompt,
         };
         loop {

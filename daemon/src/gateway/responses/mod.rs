@@ -56,6 +56,8 @@ struct Job {
     container: Option<Arc<Container>>,
     /// The system and developer messages that the input starts with, which no compaction takes.
     rules: Vec<Value>,
+    /// Whether the history is the gateway's, so that the caller could not mend it.
+    is_chained: bool,
     threshold: Option<u64>,
     max_steps: u32,
 }
@@ -83,6 +85,7 @@ async fn create(caller: Caller, headers: HeaderMap, mut request: Fields) -> Resu
     let mut input = take_input(&caller, &mut request)?;
     let is_triggered = input.pop_if(|item| item["type"] == "compaction_trigger").is_some();
     let mut items = earlier_items(&caller, &request)?;
+    let is_chained = !items.is_empty();
     let container = hosted::attach(&caller, &mut request, &items, &input).await?;
     hosted::resolve_files(&caller, &mut input, container.as_deref())?;
     let own_input = is_stored.then(|| serde_json::to_vec(&input)).transpose()?;
@@ -98,7 +101,8 @@ async fn create(caller: Caller, headers: HeaderMap, mut request: Fields) -> Resu
     };
     let max_steps = max_steps.unwrap_or(u32::MAX).min(caller.config.max_steps);
     let rules = compaction::rules(&request);
-    let job = Job { caller, model, headers, outbox: outbox.clone(), container, rules, threshold, max_steps };
+    let job =
+        Job { caller, model, headers, outbox: outbox.clone(), container, rules, is_chained, threshold, max_steps };
     let due = Due::find(&job, &request, is_triggered).await?;
     let (plan, tools, omitted) = job.plan(request)?;
     let omitted = exchange::name_omitted(&job.caller, &omitted);
@@ -159,16 +163,16 @@ impl Job {
         let has_hosted = ["tools", "input"].iter().any(|list| elements(request.get(list)).iter().any(is_hosted));
         if !has_hosted && exchange::can_relay(&self.model, Api::Responses, &request) {
             dialect::prepare_relay(&mut request);
-            return Ok((
-                Plan::relay(request, &self.headers, &self.model, &mut omitted)?,
-                ToolTable::default(),
-                omitted,
-            ));
+            let mut plan = Plan::relay(request, &self.headers, &self.model, &mut omitted)?;
+            if let Plan::Relay { request, spare, .. } = &mut plan
+                && self.is_chained
+            {
+                *spare = dialect::without_reasoning(request);
+            }
+            return Ok((plan, ToolTable::default(), omitted));
         }
-        let (mut draft, tools) = dialect::read(request, self.model.provider.api == Api::Responses)?;
-        draft.fit(&self.model)?;
-        omitted.append(&mut draft.omitted);
-        Ok((Plan::Translate(draft.into_prompt(&self.caller)?), tools, omitted))
+        let (draft, tools) = dialect::read(request, self.model.provider.api == Api::Responses)?;
+        Ok((Plan::translate(draft, &self.caller, &self.model, &mut omitted)?, tools, omitted))
     }
 
     /// The response is on disk before its last event goes out.

@@ -94,6 +94,8 @@ pub fn history(caller: &Caller, id: &str) -> Result<Vec<Value>, ApiError> {
         while let Some(mut row) = next.take() {
             let mut items: Vec<Value> = serde_json::from_slice(&row.hidden)?;
             items.append(row.shown["output"].as_array_mut().unwrap_or(&mut Vec::new()));
+            // A provider refuses the reasoning of a reply that was cut short before it said anything.
+            while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
             if let Some(previous) = row.needs.filter(|_| !items.iter().any(compaction::is_ours)) {
                 next = shelf.find(&previous)?;
             }

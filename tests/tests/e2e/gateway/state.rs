@@ -53,6 +53,37 @@ fn a_response_continues_any_earlier_one_on_any_model() {
 }
 
 #[test]
+fn reasoning_that_a_provider_would_refuse_does_not_end_a_history_that_is_passed_through() {
+    let mocks = [(); 2].map(|()| Mock::replying([Reply::text("Hello.").reasoning("Hm.")]));
+    let world = World::with(&mocks[0], Api::Responses, "");
+    let client = world.key(&["k"]);
+    let first = client.post("responses", &json!({"input": "One"})).ok();
+    let second = after(&client, &first, "Two").ok();
+    assert_contains(mocks[0].last_step().json().to_string(), "sealed-by");
+
+    let mut items = first["output"].as_array().unwrap().clone();
+    items[0]["encrypted_content"].take();
+    items.push(json!({"role": "user", "content": "Two"}));
+    client.post("responses", &json!({"input": items})).ok();
+
+    world.use_mock(&mocks[1], Api::Responses, "");
+    after(&client, &second, "Three").ok();
+    assert_eq!(mocks[1].last_step().text(), "One\nHello.\nTwo\nHello.\nThree");
+    assert_eq!(mocks[1].take_refusals().len(), 1);
+
+    let thought = json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "cut"});
+    let cut =
+        json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "output": [thought]});
+    let mock = Mock::replying([
+        Reply::events([json!({"type": "response.incomplete", "response": cut})]),
+        Reply::text("Done."),
+    ]);
+    world.use_mock(&mock, Api::Responses, "");
+    after(&client, &client.post("responses", &json!({"input": "Think"})).ok(), "Go on").ok();
+    assert_eq!(mock.requests().len(), 2);
+}
+
+#[test]
 fn what_a_key_stores_is_its_own_and_goes_when_it_is_deleted() {
     let mock = Mock::answering("Hello.");
     let world = World::with(&mock, Api::Chat, "");

@@ -12,7 +12,7 @@ use crate::{
     gateway::{
         draft::{Draft, Parts},
         error::ApiError,
-        fields::Fields,
+        fields::{Fields, elements},
         memo,
     },
     provider::Message,
@@ -55,17 +55,33 @@ pub fn prepare_relay(request: &mut Fields) {
     {
         included.push(json!("reasoning.encrypted_content"));
     }
-    if let Some(Value::Array(items)) = request.0.get_mut("input") {
-        let is_readable = |blob: &Value| blob.is_string() && !memo::is_ticket(blob);
-        items.retain_mut(|item| match item["type"].as_str() {
-            Some("reasoning") => {
-                // The server refuses this output-only field as input.
-                remove(item, "status");
-                is_readable(&item["encrypted_content"])
-            }
-            _ => !is_reference(item),
-        });
-    }
+    retain_reasoning(request, |blob| blob.is_string() && !memo::is_ticket(blob));
+}
+
+/// `None` if it has no reasoning to drop.
+pub fn without_reasoning(request: &Fields) -> Option<Fields> {
+    elements(request.get("input")).iter().find(|item| item["type"] == "reasoning")?;
+    let mut plain = request.clone();
+    retain_reasoning(&mut plain, |_| false);
+    Some(plain)
+}
+
+fn retain_reasoning(request: &mut Fields, is_kept: impl Fn(&Value) -> bool) {
+    let Some(Value::Array(items)) = request.0.get_mut("input") else { return };
+    let mut was_dropped = false;
+    items.retain_mut(|item| {
+        if item["type"] == "reasoning" {
+            // The server refuses this output-only field as input.
+            remove(item, "status");
+            was_dropped = !is_kept(&item["encrypted_content"]);
+            return !was_dropped;
+        }
+        // It also refuses the id of a call or a message whose reasoning is gone.
+        if was_dropped && (item["role"] == "assistant" || item["call_id"].is_string()) {
+            remove(item, "id");
+        }
+        !is_reference(item)
+    });
 }
 
 pub fn is_reference(item: &Value) -> bool {
