@@ -17,7 +17,7 @@ use super::{error::ApiError, now};
 use crate::files;
 
 const SCHEMA: &str = "
-    PRAGMA auto_vacuum = INCREMENTAL;
+    PRAGMA auto_vacuum = FULL;
     PRAGMA journal_mode = WAL;
     PRAGMA secure_delete = ON;
     CREATE TABLE IF NOT EXISTS objects (
@@ -92,7 +92,7 @@ impl Catalog {
             transaction.commit()?;
             if database.total_changes() > changes {
                 // The write-ahead log would keep the deleted text.
-                database.execute_batch("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")?;
+                database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
             }
             Ok(doomed)
         })?;

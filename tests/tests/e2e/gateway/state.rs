@@ -115,9 +115,10 @@ fn what_a_key_stores_is_its_own_and_goes_when_it_is_deleted() {
     [second, third].iter().for_each(|response| drop(client.delete(&path_of(response)).ok()));
     assert_eq!(world.state_files_holding("first words"), "");
 
-    client.post("responses", &json!({"input": "The last words"})).ok();
+    client.post("responses", &json!({"input": "The last words. ".repeat(100_000)})).ok();
     world.ctl(&["gateway", "revoke", "k"]).run().ok();
     assert_eq!(world.state_files_holding(" words"), "");
+    assert!(world.state("gateway/objects.sqlite").metadata().unwrap().len() < 100_000);
 }
 
 #[test]
