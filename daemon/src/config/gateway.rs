@@ -36,6 +36,6 @@ impl Gateway {
     }
 
     pub fn exact_aliases(&self) -> impl Iterator<Item = &str> {
-        self.aliases.keys().map(String::as_str).filter(|pattern| !pattern.ends_with('*'))
+        self.aliases.keys().map(String::as_str).filter(|pattern| !pattern.contains('*'))
     }
 }

@@ -5,14 +5,18 @@ use serde_json::{Map, Value};
 use super::{error::ApiError, fields::Fields};
 
 /// Fields that name something stored there.
-const ACCOUNT_FIELDS: [&str; 7] =
-    ["file_id", "file_ids", "vector_store_ids", "container", "skill_id", "conversation", "prompt"];
+const ACCOUNT_FIELDS: [&str; 5] = ["file_id", "file_ids", "vector_store_ids", "container", "skill_id"];
+
+/// These do so only at the top of a request.
+const TOP_ACCOUNT_FIELDS: [&str; 2] = ["conversation", "prompt"];
 
 /// Fields that the provider only reads as text, with any names in them.
-const FREE_FIELDS: [&str; 8] = [
+const FREE_FIELDS: [&str; 10] = [
     "parameters",
     "input_schema",
+    "input_examples",
     "output_schema",
+    "properties",
     "schema",
     "arguments",
     "annotations",
@@ -24,7 +28,8 @@ const FREE_FIELDS: [&str; 8] = [
 pub fn keep_out(request: &Fields) -> Result<(), ApiError> {
     let refusal =
         "it names something in the user's account at the provider, which a key cannot reach: send the content";
-    find(&request.0).map_or(Ok(()), |name| Err(ApiError::invalid(refusal).at(name)))
+    let at_top = TOP_ACCOUNT_FIELDS.into_iter().find(|name| !request.get(name).is_null());
+    at_top.or_else(|| find(&request.0)).map_or(Ok(()), |name| Err(ApiError::invalid(refusal).at(name)))
 }
 
 fn find(fields: &Map<String, Value>) -> Option<&str> {

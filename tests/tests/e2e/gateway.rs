@@ -128,7 +128,7 @@ fn a_request_needs_a_key_and_a_local_host_and_origin() {
 fn a_name_maps_to_an_alias_or_the_default_within_what_the_key_may_use() {
     let mock = Mock::answering("Hello.")
         .with_page("/v1/models", json!({"data": [{"id": "big", "context_length": 5000}, {"id": "m"}]}));
-    let aliases = "[gateway.aliases]\nfast = \"mock/small\"\n\"claude-*\" = \"mock/big\"\n\"o*\" = \"mock/*\"";
+    let aliases = "[gateway.aliases]\nfast = \"mock/small\"\n\"cl*-opus\" = \"mock/big\"\n\"o*\" = \"mock/*\"";
     let world = World::with(&mock, Api::Chat, aliases);
     let (all, own, limited) =
         (world.key(&["all"]), world.key(&["own", "-m", "mock/own"]), world.key(&["few", "--only", "mock/big"]));

@@ -152,7 +152,8 @@ fn within_one_dialect_unknown_fields_pass_both_ways() {
         let mock = Mock::replying([Reply::events(events.as_array().unwrap().clone())]);
         let world = World::with(&mock, api, NO_REPAIRS);
         let client = world.key(&["k"]);
-        let mut more = json!({"future": {"a": 1}, "tools": [{"type": "web_search_9"}]});
+        let mut more =
+            json!({"future": {"prompt": 1}, "tools": [{"type": "web_search_9", "input_examples": [{"file_id": "a"}]}]});
         assert_eq!(client.ask(api, "hi", more.clone()).ok()["novel"], 7);
         more["stream"] = json!(true);
         assert_contains(client.ask(api, "hi", more.clone()).text(), "\"novel\":7");
@@ -162,6 +163,7 @@ fn within_one_dialect_unknown_fields_pass_both_ways() {
         // What the user keeps at the provider is not the key's.
         let tools = json!({"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]});
         assert_contains(client.ask(api, "hi", tools).fails(400), "`vector_store_ids`");
+        assert_contains(client.ask(api, "hi", json!({"prompt": {"id": "pmpt_1"}})).fails(400), "`prompt`");
     }
 }
 
