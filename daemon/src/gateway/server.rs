@@ -11,7 +11,7 @@ use agentd_protocol::rpc::RpcError;
 use anyhow::Result;
 use axum::{
     Router,
-    extract::{DefaultBodyLimit, FromRequestParts, Request, State},
+    extract::{FromRequestParts, Request, State},
     http::{HeaderMap, StatusCode, Uri, header, request::Parts},
     middleware::{self, Next},
     response::Response,
@@ -110,7 +110,6 @@ fn routes(gateway: Arc<Gateway>) -> Router {
         .nest("/v1", api)
         .fallback(unknown)
         .method_not_allowed_fallback(wrong_method)
-        .layer(DefaultBodyLimit::max(hosted::MAX_UPLOAD_BYTES))
         .layer(middleware::from_fn_with_state(gateway, guard))
 }
 

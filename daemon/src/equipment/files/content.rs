@@ -40,11 +40,8 @@ impl Content {
         (&file).take(SAMPLE_BYTES).read_to_end(&mut start)?;
         let extension = Path::new(name).extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let sample = text::decode_file(&start);
-        let kind = match (&start[..], extension.as_str()) {
-            ([0x89, b'P', b'N', b'G', ..], _) => Kind::Image("image/png"),
-            ([0xff, 0xd8, 0xff, ..], _) => Kind::Image("image/jpeg"),
-            ([b'G', b'I', b'F', b'8', _, b'a', ..], _) => Kind::Image("image/gif"),
-            ([b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..], _) => Kind::Image("image/webp"),
+        let kind = match (image_type(&start), extension.as_str()) {
+            (Some(media_type), _) => Kind::Image(media_type),
             _ if start.starts_with(b"SQLite format 3\0") => Kind::Database,
             (_, "csv" | "tsv") => Kind::Delimited,
             (_, extension) if tables::WORKBOOK_EXTENSIONS.contains(&extension) => Kind::Workbook,
@@ -77,5 +74,16 @@ impl Kind {
             Self::Image(_) => "image",
             Self::Binary => "binary",
         }
+    }
+}
+
+/// The media type, by how the file starts.
+pub fn image_type(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', _, b'a', ..] => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
     }
 }

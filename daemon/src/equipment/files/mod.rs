@@ -8,7 +8,7 @@ pub mod tree;
 use std::path::Path;
 
 pub use self::{
-    content::{Content, Kind},
+    content::{Content, Kind, image_type},
     inbox::Inbox,
     shelf::{Given, Shelf},
     tree::Destination,

@@ -25,7 +25,7 @@ use tokio::task::block_in_place;
 
 use super::{
     Container,
-    files::{Form, download},
+    files::{Form, MAX_UPLOAD_BYTES, download},
 };
 use crate::{
     equipment::files::{alternatives, tree},
@@ -118,7 +118,7 @@ pub async fn create(caller: Caller, Path(id): Path<String>, request: Request) ->
         let file: String = Fields::from_request(request, &()).await?.require("file_id")?;
         return container.add_uploaded(&caller, &file).map(Json);
     }
-    let mut form = Form::read(&caller, request).await?;
+    let mut form = Form::read(&caller, request, MAX_UPLOAD_BYTES).await?;
     if let Some(file) = form.fields.get("file_id") {
         return container.add_uploaded(&caller, file).map(Json);
     }

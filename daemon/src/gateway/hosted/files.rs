@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs, path::PathBuf};
 
 use axum::{
     body::Body,
-    extract::{FromRequest, Multipart, Path, Request, multipart::MultipartError},
+    extract::{DefaultBodyLimit, FromRequest, Multipart, Path, Request, multipart::MultipartError},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -19,6 +19,7 @@ use tokio_util::io::ReaderStream;
 
 use super::Container;
 use crate::{
+    equipment::files::image_type,
     files,
     gateway::{
         Caller,
@@ -29,6 +30,7 @@ use crate::{
         new_id, now,
         page::Page,
     },
+    text,
 };
 
 const KIND: &str = "file";
@@ -39,15 +41,6 @@ const MAX_FIELD_BYTES: usize = 4096;
 /// What the files of one request may add to its prompt.
 const MAX_INLINE_BYTES: u64 = 48 << 20;
 
-/// By how a file starts.
-const MEDIA_TYPES: [(&[u8], &str); 5] = [
-    (b"\x89PNG", "image/png"),
-    (b"\xff\xd8\xff", "image/jpeg"),
-    (b"GIF8", "image/gif"),
-    (b"RIFF", "image/webp"),
-    (b"%PDF", "application/pdf"),
-];
-
 /// A multipart body, with its files on disk.
 #[derive(Default)]
 pub struct Form {
@@ -57,12 +50,14 @@ pub struct Form {
 }
 
 impl Form {
-    pub async fn read(caller: &Caller, request: Request) -> Result<Self, ApiError> {
+    pub async fn read(caller: &Caller, request: Request, max_bytes: usize) -> Result<Self, ApiError> {
         let malformed = |error: MultipartError| match error.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => ApiError::too_large(MAX_UPLOAD_BYTES),
+            StatusCode::PAYLOAD_TOO_LARGE => ApiError::too_large(max_bytes),
             _ => ApiError::invalid(format!("the form is malformed: {}", error.body_text())),
         };
-        let parts = Multipart::from_request(within(request, MAX_UPLOAD_BYTES)?, &()).await;
+        let mut request = within(request, max_bytes)?;
+        DefaultBodyLimit::max(max_bytes).apply(&mut request);
+        let parts = Multipart::from_request(request, &()).await;
         let mut parts = parts.map_err(|_| ApiError::invalid("expected multipart/form-data"))?;
         let mut form = Self::default();
         while let Some(mut part) = parts.next_field().await.map_err(malformed)? {
@@ -72,7 +67,11 @@ impl Form {
             let Some(name) = part.file_name().map(String::from) else {
                 let (name, mut value) = (part.name().unwrap_or_default().to_owned(), Vec::new());
                 while let Some(chunk) = part.chunk().await.map_err(malformed)? {
-                    value.extend(chunk.iter().take(MAX_FIELD_BYTES - value.len()));
+                    value.extend_from_slice(&chunk);
+                    if value.len() > MAX_FIELD_BYTES {
+                        let advice = format!("a field may have {MAX_FIELD_BYTES} bytes: send a file with a filename");
+                        return Err(ApiError::invalid(advice).at(text::head(&name, 64)));
+                    }
                 }
                 form.fields.insert(name, String::from_utf8_lossy(&value).into_owned());
                 continue;
@@ -118,7 +117,7 @@ impl Caller {
 }
 
 pub async fn create(caller: Caller, request: Request) -> Result<Json, ApiError> {
-    let mut form = Form::read(&caller, request).await?;
+    let mut form = Form::read(&caller, request, MAX_UPLOAD_BYTES).await?;
     let (name, upload) = form.only_file()?;
     let lifetime = form.fields.get("expires_after[seconds]").map(|seconds| seconds.parse::<u32>()).transpose();
     let lifetime = lifetime.map_err(|_| ApiError::invalid("expected a number of seconds").at("expires_after"))?;
@@ -179,12 +178,13 @@ pub fn resolve_files(caller: &Caller, items: &mut [Value], container: Option<&Co
         let (name, path) = caller.file(id)?;
         total += path.metadata()?.len();
         if total > MAX_INLINE_BYTES {
-            return Err(ApiError::too_large(MAX_INLINE_BYTES as usize));
+            let limit = format!("the files in a prompt may have {} MiB: use the hosted shell", MAX_INLINE_BYTES >> 20);
+            return Err(ApiError::invalid(limit).at("input"));
         }
         let bytes = block_in_place(|| fs::read(path))?;
-        let kind = MEDIA_TYPES.iter().find(|(start, _)| bytes.starts_with(start));
-        let data =
-            format!("data:{};base64,{}", kind.map_or("text/plain", |(_, kind)| kind), BASE64_STANDARD.encode(&bytes));
+        let kind =
+            image_type(&bytes).unwrap_or(if bytes.starts_with(b"%PDF") { "application/pdf" } else { "text/plain" });
+        let data = format!("data:{kind};base64,{}", BASE64_STANDARD.encode(&bytes));
         *part = match is_image {
             true => {
                 json!({"type": "input_image", "image_url": data, "detail": part["detail"].as_str().unwrap_or("auto")})

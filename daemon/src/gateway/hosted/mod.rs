@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     containers::{Container, Containers},
-    files::{MAX_UPLOAD_BYTES, resolve_files},
+    files::resolve_files,
 };
 use super::{
     Caller,

@@ -1,6 +1,6 @@
 //! `/v1/skills`. Each skill has a library to itself, since two may have one name.
 
-use std::{fs, io::Read, time::UNIX_EPOCH};
+use std::{fs, time::UNIX_EPOCH};
 
 use axum::{
     extract::{Path, Request},
@@ -28,7 +28,7 @@ use crate::{
 const KIND: &str = "skill";
 
 /// A little above what a bundle may hold, which then says so itself.
-const MAX_UPLOAD_BYTES: u64 = 64 << 20;
+const MAX_UPLOAD_BYTES: usize = 64 << 20;
 
 struct Stored<'a> {
     caller: &'a Caller,
@@ -98,7 +98,7 @@ pub fn attached(caller: &Caller, mut skill: Fields) -> Result<Bundle, ApiError> 
 
 pub async fn create(caller: Caller, request: Request) -> Result<Json, ApiError> {
     caller.require_hosted()?;
-    let bundle = read_bundle(&Form::read(&caller, request).await?)?;
+    let bundle = read_bundle(&Form::read(&caller, request, MAX_UPLOAD_BYTES).await?)?;
     let stored = Stored::new(&caller, new_id("skill"), bundle.manifest.name.clone(), now());
     block_in_place(|| stored.library.add(&bundle, true))?;
     stored.save()
@@ -132,7 +132,7 @@ pub async fn content(caller: Caller, Path(id): Path<String>) -> Result<Response,
 
 pub async fn create_version(caller: Caller, Path(id): Path<String>, request: Request) -> Result<Json, ApiError> {
     let stored = Stored::open(&caller, id)?;
-    let form = Form::read(&caller, request).await?;
+    let form = Form::read(&caller, request, MAX_UPLOAD_BYTES).await?;
     let bundle = read_bundle(&form)?;
     if bundle.manifest.name != stored.name {
         let (ours, theirs) = (&stored.name, &bundle.manifest.name);
@@ -181,14 +181,9 @@ pub async fn version_content(
 /// One zip, or the files of a folder.
 fn read_bundle(form: &Form) -> Result<Bundle, ApiError> {
     block_in_place(|| {
-        let (mut room, mut files) = (MAX_UPLOAD_BYTES, Vec::new());
-        for (name, path) in &form.files {
-            let mut bytes = Vec::new();
-            room -= fs::File::open(path)?.take(room).read_to_end(&mut bytes)? as u64;
-            files.push((name.clone(), bytes));
-        }
+        let files = form.files.iter().map(|(name, path)| fs::read(path).map(|bytes| (name.clone(), bytes)));
+        let files: Vec<_> = files.collect::<Result<_, _>>()?;
         match &files[..] {
-            _ if room == 0 => Err(ApiError::too_large(MAX_UPLOAD_BYTES as usize)),
             [(_, zip)] if zip.starts_with(b"PK") => Ok(Bundle::from_zip(zip)?),
             _ => Ok(Bundle::from_files(files)?),
         }

@@ -225,6 +225,25 @@ fn an_uploaded_file_and_a_version_of_a_skill_are_in_the_container() {
 }
 
 #[test]
+fn an_upload_past_a_limit_is_refused_by_name() {
+    let mock = Mock::answering("Hello.");
+    let world = World::new(&mock);
+    let client = world.key(&["k", "--hosted"]);
+    let form = ("content-type", "multipart/form-data; boundary=cut");
+    for (path, length, limit) in [("files", "600000000", "512 MiB"), ("skills", "70000000", "64 MiB")] {
+        assert_contains(client.send("POST", path, &[form, ("content-length", length)], b"").fails(413), limit);
+    }
+    let field =
+        format!("--cut\r\ncontent-disposition: form-data; name=\"file\"\r\n\r\n{}\r\n--cut--\r\n", "x".repeat(5000));
+    assert_contains(client.send("POST", "files", &[form], field.as_bytes()).fails(400), "4096 bytes");
+
+    let part =
+        json!({"type": "input_file", "file_id": client.upload("files", &[("a", &vec![b'x'; 49 << 20])]).ok()["id"]});
+    let request = json!({"input": [{"role": "user", "content": [part]}]});
+    assert_contains(client.post("responses", &request).fails(400), "48 MiB");
+}
+
+#[test]
 fn a_long_turn_is_compacted_and_hands_that_on_and_a_loop_ends_at_its_limit() {
     let mock = Mock::replying([Reply::shell("seq 1 400")]).with_window(8000);
     let world = World::with(&mock, Api::Chat, "context_window = 8000");
