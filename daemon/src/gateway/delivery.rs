@@ -12,6 +12,7 @@ use axum::{
 };
 use futures_util::{StreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde_json::Value;
 use tokio::{sync::Notify, time::sleep};
 
@@ -58,8 +59,13 @@ impl Outbox {
 
     /// It is named by its `type`, if it has one.
     pub fn send(&self, event: &Value) {
+        self.send_as(event["type"].as_str().filter(|name| !name.contains(['\r', '\n'])), event);
+    }
+
+    /// For the events that are too many or too large to build a `Value` of.
+    pub fn send_as(&self, name: Option<&str>, event: &impl Serialize) {
         self.write(|bytes| {
-            if let Some(name) = event["type"].as_str().filter(|name| !name.contains(['\r', '\n'])) {
+            if let Some(name) = name {
                 ["event: ", name, "\n"].iter().for_each(|piece| bytes.extend_from_slice(piece.as_bytes()));
             }
             bytes.extend_from_slice(b"data: ");

@@ -146,7 +146,7 @@ impl Draft {
         if tool.get("strict") == true {
             self.omit("tools.strict");
         }
-        let schema = tool.take::<Fields>(schema_field)?.map(|schema| Value::Object(schema.0));
+        let schema = tool.object(schema_field)?.map(|schema| Value::Object(schema.0));
         self.tools.push(Tool {
             name: tool.require("name")?,
             description: tool.or_default("description")?,

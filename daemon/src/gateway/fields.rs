@@ -49,7 +49,16 @@ impl Fields {
     }
 
     pub fn require<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, ApiError> {
-        self.take(name)?.ok_or_else(|| ApiError::invalid("it is required").at(name))
+        self.take(name)?.ok_or_else(|| missing(name))
+    }
+
+    /// Unlike [`Self::take`], it does not build the object anew, which counts for a tool's schema.
+    pub fn object(&mut self, name: &str) -> Result<Option<Self>, ApiError> {
+        Some(self.value(name))
+            .filter(|value| !value.is_null())
+            .map(Self::of)
+            .transpose()
+            .map_err(|error| error.at(name))
     }
 
     /// Reads each object of an array, which may be absent.
@@ -98,6 +107,10 @@ pub fn within(request: Request<Body>, max_bytes: usize) -> Result<Request<Body>,
         return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", advice));
     }
     Ok(request)
+}
+
+pub fn missing(name: &str) -> ApiError {
+    ApiError::invalid("it is required").at(name)
 }
 
 /// Gives an object the fields of `defaults` that it lacks or has as null, at any depth.

@@ -6,6 +6,7 @@ use agentd_protocol::{
     entry::{Call, Usage},
     prompt::{Format, ToolChoice},
 };
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Block, Dialect, Stop, Writer, add_delta, custom, full_name, overlay, remove, unsupported_type};
@@ -15,7 +16,7 @@ use crate::{
         delivery::Outbox,
         draft::{Draft, Parts},
         error::ApiError,
-        fields::{Fields, elements, fill},
+        fields::{Fields, elements, fill, missing},
         new_id, now,
     },
     provider::Model,
@@ -33,7 +34,9 @@ impl Dialect for Chat {
         request.each("messages", |message| read_message(&mut draft, message))?;
         request.each("tools", |mut tool| {
             match tool.require::<String>("type")?.as_str() {
-                "function" => draft.function(tool.require("function")?, "parameters")?,
+                "function" => {
+                    draft.function(tool.object("function")?.ok_or_else(|| missing("function"))?, "parameters")?
+                }
                 "custom" => draft.tools.push(custom::tool(tool.require("custom")?)?),
                 kind => draft.omit(format!("tools.{kind}")),
             }
@@ -81,7 +84,12 @@ impl Dialect for Chat {
             outbox,
             wants_usage: request.get("stream_options")["include_usage"] == true,
             customs: customs.map(String::from).collect(),
-            head: json!({"id": new_id("chatcmpl"), "created": now(), "model": full_name(model)}),
+            head: Head {
+                id: new_id("chatcmpl"),
+                object: "chat.completion.chunk",
+                created: now(),
+                model: full_name(model),
+            },
             has_role: false,
             calls: 0,
             whole: json!({}),
@@ -91,8 +99,8 @@ impl Dialect for Chat {
 }
 
 pub(super) fn require_messages(request: &Fields) -> Result<(), ApiError> {
-    let missing = || ApiError::invalid("expected an array of at least one message").at("messages");
-    elements(request.get("messages")).first().map(drop).ok_or_else(missing)
+    let empty = || ApiError::invalid("expected an array of at least one message").at("messages");
+    elements(request.get("messages")).first().map(drop).ok_or_else(empty)
 }
 
 /// Both of OpenAI's dialects spell it so, apart from where the name stands.
@@ -160,8 +168,7 @@ pub struct ChatWriter {
     outbox: Outbox,
     wants_usage: bool,
     customs: HashSet<String>,
-    /// What every chunk starts with.
-    head: Value,
+    head: Head,
     has_role: bool,
     calls: usize,
     /// The sum of the chunks, apart from their choices.
@@ -170,12 +177,41 @@ pub struct ChatWriter {
     choices: BTreeMap<u64, (Value, BTreeMap<u64, Value>)>,
 }
 
+/// The fields that are the gateway's, whatever a provider says.
+#[derive(Serialize)]
+struct Head {
+    id: String,
+    object: &'static str,
+    created: u64,
+    model: String,
+}
+
+#[derive(Serialize)]
+struct Chunk<'a, C> {
+    #[serde(flatten)]
+    head: &'a Head,
+    choices: &'a [C],
+    #[serde(flatten)]
+    rest: Option<&'a Value>,
+}
+
+#[derive(Serialize)]
+struct Choice<'a> {
+    index: u8,
+    delta: Value,
+    finish_reason: Option<&'a str>,
+}
+
 impl ChatWriter {
     fn delta(&mut self, mut delta: Value, finish_reason: Option<&str>) {
         if !std::mem::replace(&mut self.has_role, true) {
             delta["role"] = "assistant".into();
         }
-        self.relay(json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}));
+        let choices = &[Choice { index: 0, delta, finish_reason }];
+        match self.outbox.is_streaming() {
+            true => self.outbox.send_as(None, &Chunk { head: &self.head, choices, rest: None }),
+            false => self.add(json!({"choices": choices})),
+        }
     }
 
     fn is_custom(&self, block: &Block) -> bool {
@@ -249,17 +285,18 @@ impl Writer for ChatWriter {
     }
 
     fn relay(&mut self, mut chunk: Value) {
-        overlay(&mut chunk, self.head.clone());
         if let Some(usage) = chunk.get_mut("usage").filter(|usage| usage.is_object()) {
             let [input, output] = ["prompt_tokens", "completion_tokens"].map(|name| usage[name].as_u64().unwrap_or(0));
             let total = input.saturating_add(output);
             fill(usage, json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": total}));
         }
         if !self.outbox.is_streaming() {
-            self.add(chunk);
-        } else if self.wants_usage || !elements(&chunk["choices"]).is_empty() {
-            fill(&mut chunk, json!({"object": "chat.completion.chunk", "choices": []}));
-            self.outbox.send(&chunk);
+            return self.add(chunk);
+        }
+        let [choices, ..] = ["choices", "id", "object", "created", "model"].map(|name| remove(&mut chunk, name));
+        let choices = elements(&choices);
+        if self.wants_usage || !choices.is_empty() {
+            self.outbox.send_as(None, &Chunk { head: &self.head, choices, rest: Some(&chunk) });
         }
     }
 
@@ -273,6 +310,7 @@ impl Writer for ChatWriter {
             choice
         });
         self.whole["choices"] = choices.collect();
+        overlay(&mut self.whole, json!(self.head));
         self.whole["object"] = "chat.completion".into();
         self.whole.take()
     }

@@ -4,6 +4,7 @@ use agentd_protocol::{
     entry::{Call, Usage},
     prompt::{Format, Image, ToolChoice},
 };
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{Block, Dialect, Stop, Writer, add_delta, chat, full_name, overlay, remove, unsupported_type};
@@ -149,13 +150,25 @@ pub struct MessagesWriter {
     is_open: bool,
 }
 
+#[derive(Serialize)]
+struct Delta {
+    r#type: &'static str,
+    index: usize,
+    delta: Value,
+}
+
 impl MessagesWriter {
     fn hides(&self, block: &Block) -> bool {
         matches!(block, Block::Reasoning { .. }) && !self.wants_thinking
     }
 
     fn delta(&mut self, delta: Value) {
-        self.relay(json!({"type": "content_block_delta", "index": self.blocks.len() - 1, "delta": delta}));
+        let event = Delta { r#type: "content_block_delta", index: self.blocks.len() - 1, delta };
+        if self.outbox.is_streaming() {
+            self.outbox.send_as(Some(event.r#type), &event)
+        } else {
+            self.add(json!(event))
+        }
     }
 
     fn stop_block(&mut self) {

@@ -1,6 +1,7 @@
 //! A response's events, and the response that they add up to.
 
 use agentd_protocol::entry::Usage;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::ToolTable;
@@ -30,6 +31,32 @@ pub struct ResponsesWriter {
     spent: Usage,
 }
 
+#[derive(Serialize)]
+struct Snapshot<'a> {
+    r#type: &'a str,
+    sequence_number: u64,
+    response: &'a Value,
+}
+
+#[derive(Serialize)]
+struct Delta<'a> {
+    r#type: &'a str,
+    sequence_number: u64,
+    output_index: usize,
+    item_id: &'a str,
+    delta: &'a str,
+    #[serde(flatten)]
+    place: Option<Place>,
+}
+
+/// Where in its item a delta goes.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Place {
+    Text { content_index: u8, logprobs: [(); 0] },
+    Summary { summary_index: u8 },
+}
+
 impl ResponsesWriter {
     /// `response` has the request's settings.
     pub fn new(mut response: Value, tools: ToolTable, outbox: Outbox) -> Self {
@@ -48,10 +75,8 @@ impl ResponsesWriter {
 
     pub fn start(&mut self) {
         if self.events == 0 && self.outbox.is_streaming() {
-            for kind in ["response.created", "response.in_progress"] {
-                self.outbox.send(&json!({"type": kind, "sequence_number": self.events, "response": self.response}));
-                self.events += 1;
-            }
+            self.send_snapshot("response.created");
+            self.send_snapshot("response.in_progress");
         }
     }
 
@@ -103,6 +128,12 @@ impl ResponsesWriter {
             "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
             "total_tokens": usage.input_tokens.saturating_add(usage.output_tokens),
         })
+    }
+
+    fn send_snapshot(&mut self, kind: &str) {
+        self.outbox
+            .send_as(Some(kind), &Snapshot { r#type: kind, sequence_number: self.events, response: &self.response });
+        self.events += 1;
     }
 
     fn send(&mut self, mut event: Value) {
@@ -215,16 +246,21 @@ impl Writer for ResponsesWriter {
     }
 
     fn append(&mut self, block: &Block, piece: &str) {
-        let (kind, event) = match block {
+        let (kind, place) = match block {
             _ if piece.is_empty() => return,
-            Block::Text => ("output_text.delta", json!({"content_index": 0, "delta": piece, "logprobs": []})),
-            Block::Reasoning { .. } => ("reasoning_summary_text.delta", json!({"summary_index": 0, "delta": piece})),
+            Block::Text => ("response.output_text.delta", Some(Place::Text { content_index: 0, logprobs: [] })),
+            Block::Reasoning { .. } => {
+                ("response.reasoning_summary_text.delta", Some(Place::Summary { summary_index: 0 }))
+            }
             Block::Call { name, .. } if self.tools.is_function(name) => {
-                ("function_call_arguments.delta", json!({"delta": piece}))
+                ("response.function_call_arguments.delta", None)
             }
             Block::Call { .. } => return,
         };
-        self.item_event(kind, event);
+        let (sequence_number, output_index, item_id) = (self.events, self.items - 1, &self.item_id);
+        self.outbox
+            .send_as(Some(kind), &Delta { r#type: kind, sequence_number, output_index, item_id, delta: piece, place });
+        self.events += 1;
     }
 
     fn close(&mut self, block: &Block, whole: &str) {
@@ -272,8 +308,8 @@ impl Writer for ResponsesWriter {
     }
 
     fn relay(&mut self, mut event: Value) {
-        let kind = event["type"].as_str().unwrap_or_default().to_owned();
-        match kind.strip_prefix("response.").unwrap_or(&kind) {
+        let kind = event["type"].as_str().unwrap_or_default();
+        match kind.strip_prefix("response.").unwrap_or(kind) {
             // Ours go out with the first item, so that a failure before it still gets its status.
             "created" | "in_progress" | "queued" => return,
             "completed" | "incomplete" | "" => {
@@ -285,7 +321,11 @@ impl Writer for ResponsesWriter {
                 self.start();
                 self.output().push(event["item"].clone());
             }
-            "output_text.delta" | "output_text.done" => fill(&mut event, json!({"content_index": 0, "logprobs": []})),
+            "output_text.delta" | "output_text.done"
+                if event["content_index"].is_null() || event["logprobs"].is_null() =>
+            {
+                fill(&mut event, json!({"content_index": 0, "logprobs": []}))
+            }
             _ => {}
         }
         // llama-server leaves it out.
@@ -298,10 +338,12 @@ impl Writer for ResponsesWriter {
 
     fn finish(&mut self) -> Value {
         if self.outbox.is_streaming() {
-            let status = self.response["status"].as_str().filter(|status| ["completed", "failed"].contains(status));
-            self.send(
-                json!({"type": format!("response.{}", status.unwrap_or("incomplete")), "response": self.response}),
-            );
+            self.start();
+            self.send_snapshot(match self.response["status"].as_str() {
+                Some("completed") => "response.completed",
+                Some("failed") => "response.failed",
+                _ => "response.incomplete",
+            });
             self.outbox.send_done();
         }
         self.response.take()
