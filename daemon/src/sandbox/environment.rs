@@ -105,7 +105,7 @@ pub(super) fn for_commands(policy: &Policy, proxy_port: Option<u16>) -> Env {
     env.insert("HOME".into(), policy.home().to_string_lossy().into());
     env.insert("AGENTD_DATA".into(), policy.data_folder().to_string_lossy().into());
     if policy.mode == SandboxMode::Off {
-        env.extend(policy.upstream.0.clone());
+        env.extend(policy.upstream.variables());
     } else {
         env.insert("TMPDIR".into(), "/tmp".into());
     }

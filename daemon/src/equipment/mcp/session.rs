@@ -79,7 +79,7 @@ impl Surroundings {
         let mut variables = sandbox::allowed_variables(&self.client);
         variables.insert("PATH".into(), sandbox::path_outside(&variables, &self.writable));
         variables.insert("HOME".into(), self.home.display().to_string());
-        variables.extend(Upstream::from_env(&self.client).0);
+        variables.extend(Upstream::from_env(&self.client).variables());
         for (name, value) in &server.env {
             variables.insert(name.clone(), self.expand(value)?);
         }

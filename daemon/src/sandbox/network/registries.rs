@@ -2,13 +2,13 @@
 //! managers say that they use.
 
 use anyhow::Result;
-use reqwest::{Client, Proxy};
+use reqwest::Url;
 use serde_json::Value;
 
 use super::CONNECT_TIMEOUT;
 use crate::{
     config::sandbox::HostRule,
-    sandbox::{Policy, path_outside, run_once},
+    sandbox::{Policy, own_roots, path_outside, run_once},
 };
 
 /// Prints addresses among other text. Each line fails quietly where its tool is missing. A cargo that has
@@ -44,9 +44,8 @@ pub async fn find(policy: &Policy) -> Vec<String> {
 /// Where the crates of a cargo index that was never used come from, which only that index can say.
 pub async fn download_hosts(addresses: &[String], policy: &Policy) -> Vec<String> {
     let ask = async |index: &str| -> Result<Value> {
-        let client = Client::builder().timeout(CONNECT_TIMEOUT).no_proxy();
-        let proxy = policy.upstream.variable("https_proxy").map(Proxy::all).transpose()?;
-        let client = proxy.into_iter().fold(client, |client, proxy| client.proxy(proxy)).build()?;
+        let index = Url::parse(index)?;
+        let client = policy.upstream.client(&index, own_roots(&policy.env))?.timeout(CONNECT_TIMEOUT).build()?;
         Ok(serde_json::from_slice(&client.get(index).send().await?.bytes().await?)?)
     };
     let Some(index) = addresses.iter().find(|address| address.ends_with("/config.json")) else { return Vec::new() };

@@ -9,11 +9,14 @@ use rustls_pki_types::CertificateDer;
 use tokio::{net::TcpStream, time::timeout};
 
 use super::CONNECT_TIMEOUT;
-use crate::config::sandbox::{Host, Target};
+use crate::{
+    config::sandbox::{Host, Target},
+    http,
+};
 
 /// The proxy variables of the client that sent the turn.
 #[derive(Clone, Default)]
-pub struct Upstream(pub Env);
+pub struct Upstream(Env);
 
 pub struct Route {
     address: String,
@@ -23,20 +26,12 @@ pub struct Route {
 
 impl Upstream {
     pub fn from_env(client: &Env) -> Self {
-        let is_proxy = |name: &str| {
-            ["http_proxy", "https_proxy", "all_proxy", "no_proxy"].iter().any(|known| name.eq_ignore_ascii_case(known))
-        };
-        Self(
-            client
-                .iter()
-                .filter(|(name, value)| is_proxy(name) && !value.is_empty())
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .collect(),
-        )
+        Self(http::Network::of(client).variables())
     }
 
-    pub(super) fn variable(&self, name: &str) -> Option<&String> {
-        self.0.get(name).or_else(|| self.0.get(&name.to_uppercase()))
+    /// For a program outside the sandbox, in both of the spellings that programs look for.
+    pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
+        self.0.iter().flat_map(|(name, value)| [name.clone(), name.to_uppercase()].map(|name| (name, value.clone())))
     }
 
     /// `None` where the connection goes directly.
@@ -70,10 +65,10 @@ impl Upstream {
                 || host.ends_with(&format!(".{domain}"))
                 || target.to_string() == domain
         };
-        if self.variable("no_proxy").is_some_and(|list| list.split(',').any(is_exempt)) {
+        if self.0.get("no_proxy").is_some_and(|list| list.split(',').any(is_exempt)) {
             return None;
         }
-        self.variable(if is_tunnel { "https_proxy" } else { "http_proxy" }).or_else(|| self.variable("all_proxy"))
+        self.0.get(if is_tunnel { "https_proxy" } else { "http_proxy" }).or_else(|| self.0.get("all_proxy"))
     }
 }
 
