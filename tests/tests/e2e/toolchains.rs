@@ -75,7 +75,7 @@ echo "{\"dependencies\": {\"dep\": \"http://$SITE/dep.tgz\"}, \"scripts\": {\"te
 printf 'import dep\ndef test_seven():\n    assert dep.N == 7\n' > test_app.py
 printf "[registries.mine]\nindex = \"sparse+http://$SITE/\"\ntoken = \"fake-secret\"\n[net]\nretry = 0\n" > ~/.cargo/config.toml
 printf "registry=http://$SITE/\n//$SITE/:_authToken=fake-secret\n" > ~/.npmrc
-printf "[global]\nindex-url = http://anna:fake-secret@$SITE/simple\n" > ~/.config/pip/pip.conf
+printf "[global]\nindex-url = http://anna@work:fake-secret@$SITE/simple\n" > ~/.config/pip/pip.conf
 "#;
 
 const NPM: &str = "npm --no-audit --no-fund --no-update-notifier --fetch-retries 0";

@@ -50,9 +50,8 @@ pub fn copies(policy: &Policy) -> Vec<(PathBuf, String)> {
 
 /// Without the passwords in addresses, and without headers.
 pub fn without_credentials(text: &str) -> String {
-    static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?im)(https?://)[^/@\s]+@|^\s*extraheader\s*=.*$").expect("the pattern is valid")
-    });
+    static CREDENTIAL: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?im)(https?://)[^/\s]+@|^\s*extraheader\s*=.*$").expect("the pattern is valid"));
     CREDENTIAL.replace_all(text, "$1").into_owned()
 }
 
