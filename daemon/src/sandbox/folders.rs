@@ -80,6 +80,11 @@ impl Folders {
             .try_for_each(|folder| files::remove_tree(folder))
     }
 
+    /// Deletes only the private `/tmp` and `$HOME`.
+    pub fn remove_scratch(&self) -> io::Result<()> {
+        files::remove_tree(&self.scratch)
+    }
+
     /// Deletes what ephemeral conversations left when a daemon died. No turn may have started.
     pub fn remove_ephemeral(paths: &Paths) -> io::Result<()> {
         files::remove_tree(&paths.state_dir.join("ephemeral"))

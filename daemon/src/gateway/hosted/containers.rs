@@ -80,10 +80,7 @@ impl Container {
     async fn stop(&self) -> Result<()> {
         self.deleted.cancel();
         self.computer.stop().await;
-        let mut scratch = self.computer.policy.folders.clone();
-        // Only the private `/tmp` and home go.
-        scratch.data = self.folder.join("nothing");
-        Ok(block_in_place(|| scratch.remove())?)
+        Ok(block_in_place(|| self.computer.policy.folders.remove_scratch())?)
     }
 }
 
