@@ -130,6 +130,7 @@ impl Session {
     async fn connect(url: &str, server: &Server, surroundings: &Surroundings) -> Result<Self> {
         let url = Url::parse(&surroundings.expand(url)?).context("its url is not an address")?;
         let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+        (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
         for (name, value) in &server.headers {
             let mut value =
                 HeaderValue::try_from(surroundings.expand(value)?).with_context(|| format!("the header {name}"))?;

@@ -42,7 +42,8 @@ struct Collector {
 impl Bundle {
     /// From a folder, or a zip file.
     pub fn from_path(path: &Path) -> Result<Self, RpcError> {
-        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        let name = if path.is_dir() { path.file_name() } else { path.file_stem() };
+        let name = name.unwrap_or_default().to_string_lossy();
         Self::collect(&name, |collector| match path.is_dir() {
             true => collector.add_folder(&path.canonicalize()?, Path::new("")),
             false => collector.add_zip(File::open(path)?),
