@@ -10,7 +10,7 @@ use rusqlite::{
 
 use super::{
     excerpt,
-    value::{Amount, DateOrder, Decimal, Number, is_gap, is_iso_date, parse_date},
+    value::{Amount, DateOrder, Decimal, Number, is_gap, is_iso_date, lacks_century, parse_date},
 };
 
 const DECIMALS: [Decimal; 2] = [Decimal::Point, Decimal::Comma];
@@ -126,6 +126,9 @@ impl Evidence {
     pub fn plan(&self, name: &str, habits: Habits) -> Result<(Plan, Option<String>)> {
         let quote = |(line, cell): &(u64, String)| format!("{} in row {line}", excerpt(cell));
         if let Some(misfit) = &self.misfit {
+            if lacks_century(&misfit.1) {
+                return Ok((Plan::Text, Some(format!("{name} is text: {} has no century", quote(misfit)))));
+            }
             // Nobody is surprised that a code with a leading zero is text.
             let surprises = self.fitting > self.unfitting && !misfit.1.bytes().all(|byte| byte.is_ascii_digit());
             return Ok((Plan::Text, surprises.then(|| format!("{name} is text because of {}", quote(misfit)))));

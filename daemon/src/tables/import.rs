@@ -29,7 +29,7 @@ use super::{
 
 const SAMPLE_ROWS: u64 = 20_000;
 const MAX_NAME_CHARS: usize = 60;
-const MAX_NOTES: usize = 6;
+const MAX_NOTES: usize = 20;
 
 /// One statement inserts about this many cells, which is several times faster than one for each row.
 const BATCH_CELLS: usize = 512;
@@ -162,7 +162,12 @@ fn load(
         loaded = import.fill(&table, &evidence)?;
     }
     let (rows, notes) = loaded.context("it changed while it was read")?;
-    let notes = import.layout.notes.into_iter().chain(notes).take(MAX_NOTES).map(|note| format!("{NOTE}{note}"));
+    let mut notes = [import.layout.notes, notes].concat();
+    if notes.len() > MAX_NOTES {
+        let more = notes.split_off(MAX_NOTES).len();
+        notes.push(format!("{more} more columns have such notes"));
+    }
+    let notes = notes.iter().map(|note| format!("{NOTE}{note}"));
     Ok([query::describe(database, &table, Some(rows))?].into_iter().chain(notes).collect())
 }
 
@@ -223,7 +228,7 @@ impl Import<'_> {
         let mut insert = self.database.prepare(&format!("INSERT OR FAIL INTO {table} VALUES {values}"))?;
 
         let (mut rows, mut bound, mut fits, mut percent) = (0, 0, true, None);
-        let footer = self.layout.scan(self.source, &mut |row| {
+        let of_rows = self.layout.scan(self.source, &mut |row| {
             for (plan, (place, _)) in plans.iter().zip(&self.layout.columns) {
                 let Some(value) = plan.convert(row.cells.get(*place).unwrap_or_default().trim()) else {
                     fits = false;
@@ -244,7 +249,7 @@ impl Import<'_> {
         // The last batch goes in whole, with what is still bound from the one before.
         insert.raw_execute()?;
         self.database.execute(&format!("DELETE FROM {table} WHERE _rowid_ > {rows}"), [])?;
-        Ok(fits.then(|| (rows, footer.into_iter().chain(notes.into_iter().flatten()).collect())))
+        Ok(fits.then(|| (rows, of_rows.into_iter().chain(notes.into_iter().flatten()).collect())))
     }
 }
 

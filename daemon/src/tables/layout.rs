@@ -83,11 +83,11 @@ impl Layout {
         }))
     }
 
-    /// Gives each row of data, and returns a note on any footer that was left out.
-    pub fn scan(&self, source: &mut dyn Source, visit: Visitor<'_>) -> Result<Option<String>> {
+    /// Gives each row of data, and returns notes on any totals among them and any footer that was left out.
+    pub fn scan(&self, source: &mut dyn Source, visit: Visitor<'_>) -> Result<Vec<String>> {
         // Rows that are a footer, unless data follows.
         let mut held: Vec<(u64, StringRecord)> = Vec::new();
-        let (mut last_line, mut is_stopped) = (0, false);
+        let (mut last_line, mut is_stopped, mut notes) = (0, false, Vec::new());
         source.scan(&mut |row| {
             let Some(first) = row.cells.iter().position(is_filled).filter(|_| row.line >= self.first_line) else {
                 return Ok(ControlFlow::Continue(()));
@@ -111,19 +111,26 @@ impl Layout {
                 return Ok(ControlFlow::Continue(()));
             }
             for (line, cells) in held.drain(..) {
+                if notes.is_empty() && cells.iter().any(is_total) {
+                    notes.push(format!(
+                        "row {line}, {}, is loaded as data (--skip ROW leaves totals out)",
+                        label(&cells)
+                    ));
+                }
                 is_stopped = is_stopped || visit(Row { line, cells: &cells, ..row })?.is_break();
             }
             is_stopped = is_stopped || visit(row)?.is_break();
             Ok(if is_stopped { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
-        let Some((line, first)) = held.first() else { return Ok(None) };
+        let Some((line, first)) = held.first() else { return Ok(notes) };
         if self.keeps_footer {
             return held
                 .iter()
                 .try_for_each(|(line, cells)| visit(Row { line: *line, cells, percent: 100 }).map(drop))
-                .map(|()| None);
+                .map(|()| notes);
         }
-        Ok(Some(format!("the footer from row {line} on, {}, is left out (--keep-footer loads it)", label(first))))
+        notes.push(format!("the footer from row {line} on, {}, is left out (--keep-footer loads it)", label(first)));
+        Ok(notes)
     }
 
     fn check_width(&self, row: Row<'_>, first: usize) -> Result<()> {

@@ -144,10 +144,25 @@ fn parse_numeric_date(text: &str, order: DateOrder) -> Option<String> {
     match time.split_once(':') {
         None => time.is_empty().then_some(date),
         Some((hour, rest)) => {
-            let is_clock = rest.bytes().all(|byte| byte.is_ascii_digit() || b":.".contains(&byte));
-            Some(format!("{date} {:02}:{rest}", hour.parse::<u8>().ok().filter(|_| is_clock)?))
+            let (rest, half) =
+                rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && !":.".contains(c)).unwrap_or(rest.len()));
+            let hour = match (hour.parse::<u8>().ok()?, half.trim_start()) {
+                (hour, "") => hour,
+                (hour @ 1..=12, "AM" | "am") => hour % 12,
+                (hour @ 1..=12, "PM" | "pm") => hour % 12 + 12,
+                _ => return None,
+            };
+            Some(format!("{date} {hour:02}:{rest}"))
         }
     }
+}
+
+/// Such as `3/25/24` or `25.03.24`, but not a version's `1.2.10`.
+pub fn lacks_century(text: &str) -> bool {
+    let date = text.split(' ').next().unwrap_or_default();
+    let Some((start, year)) = date.split_at_checked(date.len().saturating_sub(2)) else { return false };
+    let is_date = |order| parse_date(&format!("{start}20{year}"), order).is_some();
+    (!date.contains('.') || date.len() == 8) && (is_date(DateOrder::Dmy) || is_date(DateOrder::Mdy))
 }
 
 /// Whether it starts with `YYYY-MM-DD`, and needs no change.

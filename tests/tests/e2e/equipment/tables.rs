@@ -55,6 +55,7 @@ fn a_table_loads_alike_however_it_was_saved() {
         format!("Sales report\nPrinted,2024-05-01\n\n{clean}Total,,1232.5,\n,,,\nSource: the shop,,,\n"),
         clean.replace("1234.5", "\"$1,234.50\"").replace("-2,", "($2.00),"),
         clean.replace("2024-03-25", "3/25/2024").replace("2024-04-01", "4/1/2024"),
+        clean.replace("2024-03-25", "25.03.2024").replace(',', ", ").replace("01234", "\"01234\""),
         clean.replace("Oslo", "City,Zip,Sales,Day\nOslo"),
         clean.lines().map(|line| format!(",{line}\n")).collect(),
     ];
@@ -93,11 +94,36 @@ fn a_column_has_a_type_only_if_every_cell_fits() {
         ("NA -", "", "'NA' | '-'", ""),
         ("01/02/2024", "", "'01/02/2024'", "needs --dates dmy or --dates mdy"),
         ("01/02/2024", "--dates mdy", "'2024-01-02'", ""),
+        ("3/25/24", "", "'3/25/24'", "`3/25/24` in row 2 has no century"),
     ] {
         let content: String = cells.split(' ').map(|cell| format!("{cell};\n")).collect();
         let loaded = bench.load(format!("v;\n{content}"), options);
         assert_eq!(loaded.1, rows, "{cells}");
         assert_contains(loaded.0, note);
+    }
+}
+
+#[test]
+fn cells_are_read_as_they_were_typed() {
+    let bench = Bench::new();
+    for (content, rows) in [
+        ("a, b, c\n1, \"x, \"\"y\"\", z\", \"2\"\n", "1 'x, \"y\", z' 2"),
+        ("price\n1,5\n2,25\n3\n", "1.5 | 2.25 | 3.0"),
+        ("at\n3/25/2024 12:05 AM\n3/25/2024 2:30:10 PM\n", "'2024-03-25 00:05' | '2024-03-25 14:30:10'"),
+    ] {
+        assert_eq!(bench.load(content, "").1.replace("\"\"", "\"").trim_matches('"'), rows);
+    }
+}
+
+#[test]
+fn rows_have_the_numbers_that_a_spreadsheet_shows() {
+    let bench = Bench::new();
+    for ending in ["\n", "\r\n"] {
+        let content = "\n\"Two lines\"\n\nk,v\na,1\n\nb,2\nc,3".replace('\n', ending).replace(' ', "\n");
+        assert_contains(bench.load(&content, "").0, "starts at row 4");
+        assert_eq!(bench.load(&content, "--header 4 --skip 7").1, "'a' 1 | 'c' 3");
+        assert_contains(bench.refuse(format!("{content},4")), "row 8 has `4`");
+        assert_contains(bench.refuse(format!("{content}{ending}{ending}\"d")), "row 10 opens");
     }
 }
 
@@ -123,6 +149,7 @@ fn headings_become_names_and_what_is_left_out_is_said() {
     let totalled = "k,v\na,1\nTotal,1\nb,2\nИтого:,3\n";
     let (report, rows) = bench.load(totalled, "");
     assert_eq!(rows, "'a' 1 | 'Total' 1 | 'b' 2");
+    assert_contains(&report, "row 3, `Total`, is loaded as data");
     assert_contains(report, "the footer from row 5 on, `Итого:`, is left out");
     assert_contains(bench.load(totalled, "--keep-footer").0, "4 rows");
 }
