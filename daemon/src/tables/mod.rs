@@ -77,6 +77,11 @@ enum Action {
 trait Source {
     /// Gives each row that the file has.
     fn scan(&mut self, visit: Visitor<'_>) -> Result<()>;
+
+    /// Whether it has given a number such as `1.234` that it holds as a number, and so for a fraction.
+    fn has_sure_points(&self) -> bool {
+        false
+    }
 }
 
 type Visitor<'a> = &'a mut dyn FnMut(Row<'_>) -> Result<ControlFlow<()>>;

@@ -116,6 +116,16 @@ fn cells_are_read_as_they_were_typed() {
 }
 
 #[test]
+fn a_sheets_own_numbers_are_told_from_those_typed_as_text() {
+    let bench = Bench::new();
+    for (cell, value) in [("'1.200'", "1200"), ("1.234", "1.234")] {
+        let export = format!("tables export t.xlsx \"select {cell} a, '2,5' b\"");
+        let loaded = bench.run(&format!("{export}; tables import t.xlsx; tables query 'select * from t'")).ok();
+        assert_contains(loaded, format!("a,b\n{value},2.5\n"));
+    }
+}
+
+#[test]
 fn rows_have_the_numbers_that_a_spreadsheet_shows() {
     let bench = Bench::new();
     for ending in ["\n", "\r\n"] {
