@@ -17,6 +17,7 @@ use anyhow::{Context, Result, bail};
 use interprocess::local_socket::{GenericFilePath, Stream, prelude::*};
 use rustix::{
     event::{PollFd, PollFlags, poll},
+    fs::Mode,
     io::retry_on_intr,
 };
 use serde_json::{Value, value::RawValue};
@@ -164,9 +165,21 @@ pub fn result_of<M: Method>(response: Message) -> Result<M::Result> {
     }
 }
 
+pub fn params(message: &Message) -> &str {
+    message.params.as_deref().map_or("{}", RawValue::get)
+}
+
 /// This process's variables, for the daemon to choose from.
 pub fn environment() -> Env {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .collect()
+}
+
+/// This process's, for the files that the daemon makes on its behalf.
+pub fn umask() -> u32 {
+    // It can be read only by setting it.
+    let mask = rustix::process::umask(Mode::from_raw_mode(0o077));
+    rustix::process::umask(mask);
+    mask.bits() as _
 }

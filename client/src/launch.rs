@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     io::Read,
     path::PathBuf,
     process::{Command, Stdio},
@@ -18,12 +19,7 @@ pub fn start_daemon(paths: &Paths) -> Result<()> {
     let program = find_daemon()?;
     let mut command = Command::new(&program);
     command.arg("background").current_dir("/").env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
-    for (name, value) in
-        paths::VARIABLES.iter().filter_map(|name| Some((*name, env::var_os(name).filter(|value| !value.is_empty())?)))
-    {
-        // It may be relative to this folder.
-        command.env(name, if name == "AGENTD_HOME" { paths.config_dir.clone().into() } else { value });
-    }
+    command.envs(daemon_variables(paths).into_iter().filter(|(_, value)| !value.is_empty()));
     let spawned = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     let mut daemon = spawned.with_context(|| format!("cannot run {}", program.display()))?;
 
@@ -34,6 +30,15 @@ pub fn start_daemon(paths: &Paths) -> Result<()> {
         bail!(RpcError::new(code, format!("the daemon cannot start: {}", complaint.trim())));
     }
     Ok(())
+}
+
+/// Those that lead a daemon to the same folders. One that is not set is empty.
+pub fn daemon_variables(paths: &Paths) -> [(&'static str, OsString); paths::VARIABLES.len()] {
+    paths::VARIABLES.map(|name| match env::var_os(name).unwrap_or_default() {
+        // It may be relative to this folder.
+        value if name == "AGENTD_HOME" && !value.is_empty() => (name, paths.config_dir.clone().into()),
+        value => (name, value),
+    })
 }
 
 /// The one beside this program, which is of the same version, or else the first on `PATH`.

@@ -5,7 +5,7 @@ use std::path::Path;
 use agentd_protocol::entry::{Call, ToolResult};
 use serde_json::{Value, json};
 
-use super::editor::{fenced, text_block};
+use super::editor::text_block;
 use crate::render;
 
 pub fn started(call: &Call) -> Value {
@@ -43,7 +43,7 @@ pub fn finished(result: &ToolResult, workspace: &Path) -> Value {
 }
 
 pub fn code(text: &str) -> Value {
-    json!({"type": "content", "content": text_block(&fenced(text))})
+    json!({"type": "content", "content": text_block(&(render::fenced("", text) + "\n"))})
 }
 
 /// The `content` and `locations` of these unified diffs. One that is cut short or binary is shown as text.

@@ -10,12 +10,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{
-    calls,
-    editor::{self, fenced},
+    calls, editor,
     session::{Handle, Shared},
 };
 use crate::{
     connection::{self, Connection},
+    render::{self, fenced},
     verbs,
 };
 
@@ -103,12 +103,12 @@ fn diff(asked: &Asked) -> Result<String> {
 fn undo(asked: &Asked) -> Result<String> {
     // Not `query`: a second undo would take back another turn.
     let undone = Connection::open(&asked.paths)?.call(&Undo { changes: asked.last_changes(), partial: false })?;
-    Ok(fenced(&undone.files.iter().map(|file| format!("{} {}\n", file.status, file.path)).collect::<String>()))
+    Ok(fenced("", &render::statuses(&undone)) + "\n")
 }
 
 fn context(asked: &Asked) -> Result<String> {
     let report = connection::query(&asked.paths, &Report { conversation: asked.conversation.clone() })?;
-    Ok(fenced(&verbs::context::draw(&report)))
+    Ok(fenced("", &verbs::context::draw(&report)) + "\n")
 }
 
 fn compact(asked: &Asked) -> Result<String> {

@@ -44,13 +44,6 @@ pub fn text_block(text: &str) -> Value {
     json!({"type": "text", "text": text})
 }
 
-/// A Markdown code block that nothing in `text` can end.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}\n", text.trim_end_matches('\n'))
-}
-
 /// An editor that has stopped reading closes stdin too, which ends the bridge.
 fn write(line: serde_json::Result<Vec<u8>>) {
     let _ = io::stdout().write_all(&line.unwrap_or_default());

@@ -11,7 +11,7 @@ use agentd_protocol::equipment::{InputFile, McpServer};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use super::editor::fenced;
+use crate::render::fenced;
 
 /// Where a session works, and with which of the editor's servers.
 #[derive(Deserialize)]
@@ -94,7 +94,7 @@ impl Prompt {
                 }
                 Block::Resource { resource: Resource::Text { uri, text } } => {
                     let name = name_of(&uri, workspace);
-                    embedded += &format!("\n\n{name}:\n{}", fenced(&text));
+                    embedded += &format!("\n\n{name}:\n{}\n", fenced("", &text));
                     name
                 }
                 Block::Resource { resource: Resource::Blob { uri, blob } } => {

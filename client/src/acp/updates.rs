@@ -63,8 +63,7 @@ impl Updates {
             }
             Source::Output { call_id } => {
                 let Some(output) = self.outputs.get_mut(call_id) else { return };
-                *output += &delta.text;
-                output.drain(..output.floor_char_boundary(output.len().saturating_sub(LIVE_OUTPUT_BYTES)));
+                render::push_to_tail(output, &delta.text, LIVE_OUTPUT_BYTES);
                 let update = json!({"toolCallId": call_id, "content": [calls::code(output)]});
                 self.send("tool_call_update", update);
             }

@@ -42,10 +42,9 @@ use self::{
 use crate::{
     completions::Choice,
     connection::{self, Connection, Lost},
-    equipment::EquipmentOptions,
     follow::Update,
     render, setup, terminal,
-    verbs::turn::{Settings, fresh_key},
+    verbs::turn::{Destination, Settings, fresh_key},
     view::{self, Line, Look, Screen, Transcript},
 };
 
@@ -59,19 +58,10 @@ const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 pub struct Arguments {
     /// The first message
     prompt: Vec<String>,
-    /// Open this conversation, which is created if absent
-    #[arg(short, long, value_name = "NAME")]
-    conversation: Option<String>,
-    /// Open this folder's latest conversation
-    #[arg(long = "continue", conflicts_with = "conversation")]
-    latest: bool,
-    /// The model, which stays with the conversation
-    #[arg(short, long, value_name = "PROVIDER/MODEL")]
-    model: Option<String>,
+    #[command(flatten)]
+    destination: Destination,
     #[command(flatten)]
     settings: Settings,
-    #[command(flatten)]
-    equipment: EquipmentOptions,
 }
 
 struct Chat<'a> {
@@ -116,24 +106,20 @@ pub fn run(paths: &Paths, arguments: Arguments) -> Result<()> {
     if !is_possible() {
         bail!(RpcError::invalid("a chat needs a terminal, with TERM set: a script uses `agentctl send`"));
     }
-    let mut next = Submit {
-        model: arguments.model,
-        equipment: arguments.equipment.wanted()?,
-        ..arguments.settings.into_submit()?
-    };
-    let link = match arguments.conversation {
-        Some(name) => match Link::open(paths, &name) {
+    let mut next = arguments.settings.into_submit()?;
+    let link = match arguments.destination.target() {
+        Target::Named(name) => match Link::open(paths, &name) {
             Err(error) if is_invalid(&error) => {
                 next.target = Target::Named(name);
                 None
             }
             opened => Some(opened?),
         },
-        None if arguments.latest => {
+        Target::Latest => {
             let workspace = next.workspace.clone().or_else(|| next.cwd.clone());
             Some(Link::open(paths, &connection::query(paths, &Latest { workspace })?.conversation)?)
         }
-        None => None,
+        Target::New | Target::Ephemeral => None,
     };
     if link.is_none() || next.model.is_some() {
         setup::ensure_login(paths, next.model.as_deref())?;

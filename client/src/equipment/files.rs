@@ -13,7 +13,6 @@ use agentd_protocol::{
 };
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use rustix::{fs::Mode, process::umask};
 
 use crate::{
     connection::{self, Connection},
@@ -61,9 +60,7 @@ pub fn run(paths: &Paths, action: Action) -> Result<()> {
             Connection::open(paths)?.call(&PutFiles { conversation, files })?;
         }
         Action::Get { conversation, files, output } => {
-            // It can be read only by setting it, and this process creates no file.
-            let umask = umask(Mode::from_raw_mode(0o077)).bits() as _;
-            let request = GetFiles { conversation, files, output: path::absolute(output)?, umask };
+            let request = GetFiles { conversation, files, output: path::absolute(output)?, umask: connection::umask() };
             for copy in Connection::open(paths)?.call(&request)? {
                 terminal::print(&terminal::harmless(&format!("{}\n", copy.path.display())))?;
             }

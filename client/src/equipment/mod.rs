@@ -45,7 +45,7 @@ impl Verb {
 }
 
 /// What any verb that starts a turn can give it.
-#[derive(Clone, Default, Args)]
+#[derive(Default, Args)]
 pub struct EquipmentOptions {
     /// Give the model a file. CSV and Excel files are loaded into SQLite
     #[arg(short, long)]
@@ -62,12 +62,12 @@ pub struct EquipmentOptions {
 }
 
 impl EquipmentOptions {
-    pub fn wanted(&self) -> Result<Wanted> {
+    pub fn wanted(self) -> Result<Wanted> {
         Ok(Wanted {
             files: self.file.iter().map(|path| files::input(path)).collect::<Result<_>>()?,
-            skills: self.skill.clone(),
-            secrets: self.secret.clone(),
-            output: self.output.as_ref().map(path::absolute).transpose()?,
+            skills: self.skill,
+            secrets: self.secret,
+            output: self.output.map(path::absolute).transpose()?,
             ..Wanted::default()
         })
     }

@@ -11,7 +11,6 @@ use agentd_protocol::{
     rpc::{Message, RpcError},
 };
 use anyhow::{Context, Result, bail};
-use serde_json::value::RawValue;
 use signal_hook::{
     consts::{SIGINT, SIGTERM},
     iterator::Signals,
@@ -20,7 +19,7 @@ use signal_hook::{
 use self::questions::Questions;
 pub use self::questions::{on_one_line, parse_answer};
 use crate::{
-    connection::{Connection, Lost},
+    connection::{Connection, Lost, params},
     render::{Moment, Renderer},
     terminal,
 };
@@ -164,10 +163,6 @@ pub fn update_of(message: &Message, seen: &mut Seq) -> Result<Option<Update>> {
         Some(notification::CLOSED) => bail!(serde_json::from_str::<Event<RpcError>>(params(message))?.inner),
         _ => None,
     })
-}
-
-fn params(message: &Message) -> &str {
-    message.params.as_deref().map_or("{}", RawValue::get)
 }
 
 /// Makes SIGINT and SIGTERM cancel the turn whose receipt is sent to the returned channel. The main

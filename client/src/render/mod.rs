@@ -8,7 +8,7 @@ use agentd_protocol::{
     approval::Answer,
     entry::{Author, Body, Entry, Outcome, ToolResult},
     equipment::human_size,
-    method::{Delta, Receipt},
+    method::{Changes, Delta, Receipt},
     rpc,
 };
 use serde_json::json;
@@ -96,6 +96,23 @@ pub fn unfinished_percentage(delta: &Delta) -> Option<usize> {
 pub fn changed(paths: &[String], count: usize) -> String {
     let more = if count > SHOWN_PATHS { format!(" and {} more", count - SHOWN_PATHS) } else { String::new() };
     format!("changed {}{more}", paths[..paths.len().min(SHOWN_PATHS)].join(", "))
+}
+
+/// A line for each file, with what became of it.
+pub fn statuses(changes: &Changes) -> String {
+    changes.files.iter().map(|file| format!("{} {}\n", file.status, file.path)).collect()
+}
+
+/// A Markdown code block that nothing in `text` can end.
+pub fn fenced(language: &str, text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
+}
+
+/// Adds to a text of which only the end is kept.
+pub fn push_to_tail(tail: &mut String, text: &str, max_bytes: usize) {
+    tail.push_str(text);
+    tail.drain(..tail.floor_char_boundary(tail.len().saturating_sub(max_bytes)));
 }
 
 /// A line for each file that a turn has left for the user.

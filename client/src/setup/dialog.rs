@@ -13,7 +13,6 @@ use agentd_protocol::{
 };
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::value::RawValue;
 
 use crate::{
     connection::{self, Connection},
@@ -46,7 +45,7 @@ pub fn run(paths: &Paths, request: LogIn) -> Result<()> {
         if message.id == id {
             return connection::result_of::<LogIn>(message).map(drop);
         }
-        let step = serde_json::from_str(message.params.as_deref().map_or("{}", RawValue::get));
+        let step = serde_json::from_str(connection::params(&message));
         match step.context("a step of the login is unknown to this agentctl: upgrade it")? {
             LoginStep::Say { text } => terminal::progress(Style::Plain, &format!("{text}\n")),
             LoginStep::Open { url } => {

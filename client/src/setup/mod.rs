@@ -9,7 +9,6 @@ mod logout;
 mod man;
 mod models;
 mod probe;
-mod requests;
 mod service;
 mod status;
 mod token;
@@ -21,7 +20,7 @@ use agentd_protocol::paths::Paths;
 use anyhow::Result;
 use clap::Subcommand;
 
-pub use self::{login::ensure_login, requests::show_requests};
+pub use self::login::ensure_login;
 
 #[derive(Subcommand)]
 #[command(defer = true)]

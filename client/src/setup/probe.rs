@@ -40,7 +40,7 @@ pub fn run(paths: &Paths, Arguments { models, steps, json }: Arguments) -> Resul
             if message.id == Some(daemon.last_id()) {
                 break connection::result_of::<Probe>(message)?;
             }
-            let begun: Value = serde_json::from_str(message.params.as_ref().map_or("{}", |params| params.get()))?;
+            let begun: Value = serde_json::from_str(connection::params(&message))?;
             terminal::note(&format!("{model}: testing {}", begun["criterion"].as_str().unwrap_or_default()));
         });
     }

@@ -1,16 +1,12 @@
 //! The daemon as a systemd user service, which starts at the first connection and again after a crash.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use agentd_protocol::{
-    method::Finding,
-    paths::{self, Paths},
-    rpc::RpcError,
-};
+use agentd_protocol::{method::Finding, paths::Paths, rpc::RpcError};
 use anyhow::{Context, Result, bail};
 
 use crate::launch;
@@ -94,11 +90,9 @@ impl<'a> Service<'a> {
     fn service_unit(&self) -> Result<String> {
         let quoted = |text: &Path| anyhow::Ok(literal(text)?.replace('\\', "\\\\").replace('"', "\\\""));
         let mut variables = String::new();
-        for name in paths::VARIABLES {
-            let value = env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-            // The user's manager may have a value of its own, which an empty one overrides.
-            let value = value.map(|value| if name == "AGENTD_HOME" { self.paths.config_dir.clone() } else { value });
-            variables += &format!("Environment=\"{name}={}\"\n", quoted(&value.unwrap_or_default())?);
+        // The user's manager may have a value of its own, which an empty one overrides.
+        for (name, value) in launch::daemon_variables(self.paths) {
+            variables += &format!("Environment=\"{name}={}\"\n", quoted(value.as_ref())?);
         }
         // Only the daemon gets the signal, so that it can end its turns before their commands die.
         Ok(format!(

@@ -8,7 +8,11 @@ use agentd_protocol::{
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use crate::{connection::Connection, render, terminal};
+use crate::{
+    connection::Connection,
+    render::{self, fenced},
+    terminal,
+};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -65,19 +69,14 @@ fn to_markdown(entry: Entry) -> Vec<String> {
             [contained(&reply.text())].into_iter().chain(calls).collect()
         }
         Body::ToolResult(result) => {
-            let output = fenced(if result.diff.is_some() { "diff" } else { "text" }, &render::result_text(&result));
-            [output].into_iter().chain(render::result_remarks(&result).map(aside)).collect()
+            let output = Some(render::result_text(&result)).filter(|output| !output.trim().is_empty());
+            let output = output.map(|output| fenced(if result.diff.is_some() { "diff" } else { "text" }, &output));
+            output.into_iter().chain(render::result_remarks(&result).map(aside)).collect()
         }
         Body::TurnFinished(outcome) if outcome.status == Status::Completed => Vec::new(),
         Body::Instructions { .. } => Vec::new(),
         body => Vec::from_iter(render::remark(&body).map(aside)),
     }
-}
-
-/// With a fence that nothing in the text can close.
-fn fenced(language: &str, text: &str) -> String {
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    if text.trim().is_empty() { String::new() } else { format!("{fence}{language}\n{}\n{fence}", text.trim_end()) }
 }
 
 /// Markdown as it is, unless a viewer would run or fetch part of it, or it would swallow what follows.

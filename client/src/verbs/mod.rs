@@ -13,6 +13,7 @@ mod list;
 mod pin;
 mod prune;
 mod rename;
+mod requests;
 mod resume;
 mod rm;
 mod search;

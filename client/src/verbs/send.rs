@@ -1,6 +1,8 @@
 use std::{
     io::{self, IsTerminal, Read},
+    os::fd::AsFd,
     process::ExitCode,
+    time::Duration,
 };
 
 use agentd_protocol::{
@@ -11,9 +13,8 @@ use agentd_protocol::{
 };
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::turn::TurnOptions;
+use super::turn::{Destination, TurnOptions};
 use crate::{connection, setup, terminal};
 
 /// Half of a message, which leaves room for JSON's escapes.
@@ -26,12 +27,8 @@ const MAX_JOINED_BYTES: usize = 32 << 10;
 pub struct Arguments {
     /// The message. Piped input is added after it or, if large or not text, given as a file
     prompt: Vec<String>,
-    /// Send to this conversation, which is created if absent
-    #[arg(short, long, value_name = "NAME")]
-    conversation: Option<String>,
-    /// Send to this folder's latest conversation
-    #[arg(long = "continue", conflicts_with = "conversation")]
-    latest: bool,
+    #[command(flatten)]
+    destination: Destination,
     /// Keep nothing once the turn has ended
     #[arg(long, conflicts_with_all = ["conversation", "latest", "detach", "key"])]
     ephemeral: bool,
@@ -43,26 +40,24 @@ pub struct Arguments {
 }
 
 pub fn run(paths: &Paths, mut arguments: Arguments) -> Result<ExitCode> {
-    let text = message(&mut arguments).and_then(|text| lead_into_login(paths, &arguments).map(|()| Some(text)));
-    let target = match arguments.conversation {
-        Some(name) => Target::Named(name),
-        None if arguments.latest => Target::Latest,
-        None if arguments.ephemeral => Target::Ephemeral,
-        None => Target::New,
-    };
+    let text = message(&mut arguments);
+    let target = if arguments.ephemeral { Target::Ephemeral } else { arguments.destination.target() };
+    let model = arguments.turn.settings.model.as_deref();
+    let text = text.and_then(|text| lead_into_login(paths, &target, model).map(|()| Some(text)));
     arguments.turn.run(paths, target, text)
 }
 
 /// On a terminal, a first send signs in and then carries on. A script that is set up pays for no check.
-fn lead_into_login(paths: &Paths, arguments: &Arguments) -> Result<()> {
-    let model = arguments.turn.model.as_deref();
+fn lead_into_login(paths: &Paths, target: &Target, model: Option<&str>) -> Result<()> {
     if !terminal::has_person() && (model.is_some() || paths.config_file().exists()) {
         return Ok(());
     }
-    let exists = |name: &String| {
-        connection::query(paths, &method::Read { conversation: name.clone(), from: Some(Seq::MAX) }).is_ok()
+    let has_own_model = match target {
+        Target::Named(name) if model.is_none() => {
+            connection::query(paths, &method::Read { conversation: name.clone(), from: Some(Seq::MAX) }).is_ok()
+        }
+        _ => model.is_none() && *target == Target::Latest,
     };
-    let has_own_model = model.is_none() && (arguments.latest || arguments.conversation.as_ref().is_some_and(exists));
     if has_own_model { Ok(()) } else { setup::ensure_login(paths, model) }
 }
 
@@ -78,7 +73,7 @@ fn message(arguments: &mut Arguments) -> Result<String> {
 
 fn read_stdin(arguments: &mut Arguments) -> Result<String> {
     let stdin = io::stdin();
-    if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec { tv_sec: 1, tv_nsec: 0 })) == Ok(0) {
+    if !connection::wait([stdin.as_fd()], Some(Duration::from_secs(1)))?[0] {
         terminal::note("waiting for stdin to close; pass -n to send without it");
     }
     let has_prompt = arguments.prompt.iter().any(|word| !word.trim().is_empty());
@@ -93,5 +88,5 @@ fn read_stdin(arguments: &mut Arguments) -> Result<String> {
     if !has_prompt {
         bail!(RpcError::invalid(format!("stdin is {problem}: add a prompt, and it is given as a file")));
     }
-    arguments.turn.equipment.add_piped(bytes.chain(stdin)).map(|()| String::new())
+    arguments.turn.settings.equipment.add_piped(bytes.chain(stdin)).map(|()| String::new())
 }

@@ -8,7 +8,7 @@ use agentd_protocol::{
 use anyhow::Result;
 use clap::Args;
 
-use crate::{connection::Connection, render, setup, terminal};
+use crate::{connection::Connection, render, terminal};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,7 +30,7 @@ pub struct Arguments {
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
     let mut daemon = Connection::open(paths)?;
     if arguments.requests {
-        return setup::show_requests(&mut daemon, &arguments.name, arguments.json);
+        return super::requests::show(&mut daemon, &arguments.name, arguments.json);
     }
     if arguments.context {
         for message in daemon.call(&Messages { conversation: arguments.name.clone() })? {

@@ -15,11 +15,10 @@ use agentd_protocol::{
 };
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
-use rustix::{fs::Mode, process::umask};
 use serde_json::{Value, json};
 
 use crate::{
-    connection::{self, Connection},
+    connection,
     equipment::EquipmentOptions,
     follow::{Subject, follow},
     render::{self, Message, Renderer},
@@ -28,16 +27,21 @@ use crate::{
 
 pub const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
+#[derive(Args)]
+pub struct Destination {
+    /// The conversation, which is created if absent
+    #[arg(short, long, value_name = "NAME")]
+    conversation: Option<String>,
+    /// Go on in this folder's latest conversation
+    #[arg(long = "continue", conflicts_with = "conversation")]
+    latest: bool,
+}
+
 /// The options of any verb that starts a turn.
 #[derive(Args)]
 pub struct TurnOptions {
-    /// The model, which stays with the conversation
-    #[arg(short, long, value_name = "PROVIDER/MODEL")]
-    pub model: Option<String>,
     #[command(flatten)]
-    settings: Settings,
-    #[command(flatten)]
-    pub equipment: EquipmentOptions,
+    pub settings: Settings,
     /// Answer with JSON that fits this JSON Schema, or exit with 6
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
@@ -46,15 +50,18 @@ pub struct TurnOptions {
     key: Option<String>,
     /// Print the conversation's name and return once the turn is on disk
     #[arg(long)]
-    pub detach: bool,
+    detach: bool,
     /// Print one JSON event a line; the last is turn_finished
     #[arg(long)]
-    pub json: bool,
+    json: bool,
 }
 
 /// Those that a chat takes too.
 #[derive(Args, Default)]
 pub struct Settings {
+    /// The model, which stays with the conversation
+    #[arg(short, long, value_name = "PROVIDER/MODEL")]
+    pub model: Option<String>,
     /// The workspace, which stays with the conversation [default: this folder]
     #[arg(short = 'C', long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -82,6 +89,14 @@ pub struct Settings {
     /// Offer the model no tools, so that it only answers
     #[arg(long)]
     no_tools: bool,
+    #[command(flatten)]
+    pub equipment: EquipmentOptions,
+}
+
+impl Destination {
+    pub fn target(self) -> Target {
+        self.conversation.map_or(if self.latest { Target::Latest } else { Target::New }, Target::Named)
+    }
 }
 
 impl TurnOptions {
@@ -104,8 +119,6 @@ impl TurnOptions {
             key: self.key.unwrap_or_else(fresh_key),
             target,
             text,
-            model: self.model,
-            equipment: self.equipment.wanted()?,
             follow: !self.detach,
             ..self.settings.into_submit()?
         };
@@ -113,7 +126,7 @@ impl TurnOptions {
         if submit.follow {
             return follow(paths, &Subject::Submit(&submit), renderer);
         }
-        let receipt = Connection::open(paths)?.call(&submit)?;
+        let receipt = connection::query(paths, &submit)?;
         if self.json {
             terminal::print_json(
                 &json!({"type": "turn_accepted", "conversation": receipt.conversation, "turn": receipt.turn}),
@@ -128,10 +141,9 @@ impl TurnOptions {
 impl Settings {
     /// A request that still lacks its key, its target and its message.
     pub fn into_submit(self) -> Result<Submit> {
-        // It can be read only by setting it.
-        let mask = umask(Mode::from_raw_mode(0o077));
-        umask(mask);
         Ok(Submit {
+            model: self.model,
+            equipment: self.equipment.wanted()?,
             workspace: self.workspace.map(path::absolute).transpose().context("cannot resolve -C")?,
             cwd: env::current_dir().ok(),
             sandbox: self.sandbox,
@@ -148,7 +160,7 @@ impl Settings {
             },
             max_steps: self.max_steps,
             env: connection::environment(),
-            umask: Some(mask.bits() as _),
+            umask: Some(connection::umask()),
             ..Submit::default()
         })
     }

@@ -2,7 +2,7 @@ use agentd_protocol::{method::Undo, paths::Paths};
 use anyhow::Result;
 use clap::Args;
 
-use crate::{connection::Connection, terminal};
+use crate::{connection::Connection, render, terminal};
 
 #[derive(Args)]
 #[group(skip)]
@@ -20,6 +20,5 @@ pub fn run(paths: &Paths, Arguments { changes, partial }: Arguments) -> Result<(
         return terminal::print_json(&undone);
     }
     terminal::note(&format!("undid turn {} of {}", undone.turn.unwrap_or_default(), undone.conversation));
-    let lines: String = undone.files.iter().map(|file| format!("{} {}\n", file.status, file.path)).collect();
-    Ok(terminal::print(&terminal::harmless(&lines))?)
+    Ok(terminal::print(&terminal::harmless(&render::statuses(&undone)))?)
 }

@@ -38,8 +38,7 @@ impl Running {
     }
 
     pub fn push(&mut self, output: &str) {
-        self.tail.push_str(output);
-        self.tail.drain(..self.tail.floor_char_boundary(self.tail.len().saturating_sub(TAIL_BYTES)));
+        render::push_to_tail(&mut self.tail, output, TAIL_BYTES);
     }
 
     pub fn forget_output(&mut self) {

@@ -119,11 +119,7 @@ impl Transcript {
     pub fn delta(&mut self, delta: &Delta) {
         match &delta.source {
             Source::Text => self.stream(&delta.text),
-            Source::Reasoning => {
-                self.thought.push_str(&delta.text);
-                self.thought
-                    .drain(..self.thought.floor_char_boundary(self.thought.len().saturating_sub(THOUGHT_BYTES)));
-            }
+            Source::Reasoning => render::push_to_tail(&mut self.thought, &delta.text, THOUGHT_BYTES),
             Source::Output { call_id } => {
                 self.calls.iter_mut().filter(|call| call.id == *call_id).for_each(|call| call.push(&delta.text));
             }

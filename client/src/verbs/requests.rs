@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use crate::{connection::Connection, terminal};
 
-pub fn show_requests(daemon: &mut Connection, name: &str, is_json: bool) -> Result<()> {
+pub fn show(daemon: &mut Connection, name: &str, is_json: bool) -> Result<()> {
     let (mut from, mut sent) = (Some(1), Vec::<RequestItem>::new());
     while from.is_some() {
         let page = daemon.call(&Requests { conversation: name.to_owned(), from })?;
