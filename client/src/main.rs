@@ -1,6 +1,7 @@
 //! `agentctl`: a thin client. Whatever outlives a command belongs to the daemon.
 
 mod acp;
+mod approval;
 mod chat;
 mod completions;
 mod connection;
@@ -10,6 +11,7 @@ mod gateway;
 mod launch;
 mod render;
 mod setup;
+mod stdin;
 mod terminal;
 mod verbs;
 mod view;

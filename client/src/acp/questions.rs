@@ -2,28 +2,20 @@
 
 use agentd_protocol::{
     approval::{Answer, Subject},
-    entry::{Body, Entry, Seq, TurnNumber},
+    entry::{Entry, Seq},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{calls, editor, updates::Updates};
-use crate::follow::on_one_line;
+use crate::approval::{self, Question};
 
 #[derive(Default)]
-pub struct Questions(Vec<Question>);
+pub struct Questions(Vec<Question<State>>);
 
-struct Question {
-    turn: TurnNumber,
-    request: Seq,
-    subject: Subject,
-    /// Of the tool call that stands for it, and of the request to the editor.
-    id: Value,
-    state: State,
-}
-
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 enum State {
+    #[default]
     Unasked,
     Asked,
     Answered,
@@ -31,23 +23,15 @@ enum State {
 
 impl Questions {
     pub fn observe(&mut self, entry: &Entry, updates: &Updates) {
-        match &entry.body {
-            Body::ApprovalRequested { subject } => self.0.push(Question {
-                turn: entry.turn,
-                request: entry.seq,
-                subject: subject.clone(),
-                id: format!("approval-{}-{}", updates.session, entry.seq).into(),
-                state: State::Unasked,
-            }),
-            Body::ApprovalAnswered { request, answer } => {
-                self.0.extract_if(.., |open| open.request == *request).for_each(|open| open.settle(*answer, updates));
+        for (question, answer) in approval::track(&mut self.0, entry) {
+            let id = id_of(&question, updates);
+            if question.state == State::Asked {
+                editor::call(None, "$/cancel_request", &json!({"requestId": id}));
             }
-            // Those of a daemon that died.
-            Body::TurnRecovered | Body::TurnFinished(_) => {
-                let is_void = |open: &mut Question| open.turn == entry.turn;
-                self.0.extract_if(.., is_void).for_each(|open| open.settle(Answer::No, updates));
+            if question.state != State::Unasked {
+                let status = if answer == Answer::No { "failed" } else { "completed" };
+                updates.send("tool_call_update", json!({"toolCallId": id, "status": status}));
             }
-            _ => {}
         }
     }
 
@@ -59,9 +43,10 @@ impl Questions {
                 Subject::OutsideSandbox { command } => ("other", Some(calls::code(command))),
                 _ => ("other", None),
             };
+            let id = id_of(question, updates);
             let call = json!({
-                "toolCallId": question.id,
-                "title": format!("Allow it to {}?", on_one_line(&question.subject)),
+                "toolCallId": id,
+                "title": question.text(),
                 "kind": kind,
                 "status": "pending",
                 "content": Vec::from_iter(content),
@@ -75,26 +60,20 @@ impl Questions {
             let options = options.map(|(answer, kind, name)| json!({"optionId": answer, "kind": kind, "name": name}));
             updates.send("tool_call", call.clone());
             let params = json!({"sessionId": updates.session, "toolCall": call, "options": options});
-            editor::call(Some(&question.id), "session/request_permission", &params);
+            editor::call(Some(&id), "session/request_permission", &params);
         }
     }
 
     /// What the editor's response means, if its question is still open. Anything but a yes is a no.
-    pub fn take_answer(&mut self, id: &Value, outcome: &Value) -> Option<(Seq, Answer)> {
-        let question = self.0.iter_mut().find(|question| question.id == *id && question.state == State::Asked)?;
+    pub fn take_answer(&mut self, id: &Value, outcome: &Value, updates: &Updates) -> Option<(Seq, Answer)> {
+        let question =
+            self.0.iter_mut().find(|question| id_of(question, updates) == *id && question.state == State::Asked)?;
         question.state = State::Answered;
         Some((question.request, Answer::deserialize(&outcome["optionId"]).unwrap_or(Answer::No)))
     }
 }
 
-impl Question {
-    fn settle(self, answer: Answer, updates: &Updates) {
-        if self.state == State::Asked {
-            editor::call(None, "$/cancel_request", &json!({"requestId": self.id}));
-        }
-        if self.state != State::Unasked {
-            let status = if answer == Answer::No { "failed" } else { "completed" };
-            updates.send("tool_call_update", json!({"toolCallId": self.id, "status": status}));
-        }
-    }
+/// Of the tool call that stands for it, and of the request to the editor.
+fn id_of(question: &Question<State>, updates: &Updates) -> Value {
+    format!("approval-{}-{}", updates.session, question.request).into()
 }

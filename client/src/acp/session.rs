@@ -229,7 +229,7 @@ impl Session {
 
     /// Takes the editor's response to a request, if that was one of this session's.
     pub fn take_answer(&mut self, id: &Value, outcome: &Value) {
-        if let Some((request, answer)) = self.questions.take_answer(id, outcome) {
+        if let Some((request, answer)) = self.questions.take_answer(id, outcome, &self.updates) {
             match connection::query(&self.paths, &Approve { conversation: self.name(), request, answer }) {
                 // Another client or a cancel was first, which the editor is about to see.
                 Err(error) if status_of(error.chain()) == Status::Invalid => {}

@@ -3,15 +3,13 @@
 //! They can appear in the middle of a word. So no single key says yes: an answer is typed or chosen
 //! after the question has appeared, and then confirmed.
 
-use std::collections::VecDeque;
-
 use agentd_protocol::{
-    approval::{Answer, Subject},
-    entry::{Body, Entry, Seq, TurnNumber},
+    approval::Answer,
+    entry::{Entry, Seq},
 };
 
 use crate::{
-    follow,
+    approval::{self, Question},
     view::{self, Line, Look, Transcript},
 };
 
@@ -24,36 +22,23 @@ const CHOICES: [(Answer, &str, &str); 4] = [
 
 #[derive(Default)]
 pub struct Approvals {
-    /// Oldest first. Only that one is asked.
-    open: VecDeque<Question>,
+    /// Only the first is asked.
+    open: Vec<Question<Asking>>,
 }
 
-struct Question {
-    turn: TurnNumber,
-    request: Seq,
-    subject: Subject,
+#[derive(Default)]
+struct Asking {
     /// The transcript's block in which it was last shown.
     block: Option<usize>,
     /// The draft has been empty since it was shown, so a word there was typed for it.
     is_listening: bool,
-    chosen: usize,
+    /// Among the choices, once the user has moved away from the last.
+    chosen: Option<usize>,
 }
 
 impl Approvals {
     pub fn observe(&mut self, entry: &Entry) {
-        match &entry.body {
-            Body::ApprovalRequested { subject } => self.open.push_back(Question {
-                turn: entry.turn,
-                request: entry.seq,
-                subject: subject.clone(),
-                block: None,
-                is_listening: false,
-                chosen: CHOICES.len() - 1,
-            }),
-            Body::ApprovalAnswered { request, .. } => self.settle(*request),
-            Body::TurnRecovered | Body::TurnFinished(_) => self.open.retain(|question| question.turn != entry.turn),
-            _ => {}
-        }
+        approval::track(&mut self.open, entry);
     }
 
     pub fn settle(&mut self, request: Seq) {
@@ -62,31 +47,31 @@ impl Approvals {
 
     /// The one that the user can see.
     pub fn request(&self) -> Option<Seq> {
-        self.open.front().filter(|question| question.block.is_some()).map(|question| question.request)
+        self.open.first().filter(|question| question.state.block.is_some()).map(|question| question.request)
     }
 
     /// Keeps the whole question as the transcript's last block, right above its answers. Says whether it is new.
     pub fn show(&mut self, transcript: &mut Transcript, draft: &str) -> bool {
-        let Some(question) = self.open.front_mut() else { return false };
-        question.is_listening |= draft.is_empty();
-        if question.block != Some(transcript.blocks()) {
-            let text = Line::new(Look::BOLD, &format!("Allow it to {}?", follow::on_one_line(&question.subject)));
+        let Some(question) = self.open.first_mut() else { return false };
+        question.state.is_listening |= draft.is_empty();
+        if question.state.block != Some(transcript.blocks()) {
+            let text = Line::new(Look::BOLD, &question.text());
             let mark = Line::new(Look::YELLOW.and(Look::BOLD), "? ");
             transcript.block(text.wrap(view::size().0, &mark, &Line::default().padded_to(2)));
         }
-        question.block.replace(transcript.blocks()).is_none()
+        question.state.block.replace(transcript.blocks()).is_none()
     }
 
     pub fn move_by(&mut self, step: isize) {
-        if let Some(question) = self.open.front_mut() {
-            question.chosen = (question.chosen as isize + step).rem_euclid(CHOICES.len() as isize) as usize;
+        if let Some(Question { state, .. }) = self.open.first_mut() {
+            state.chosen = Some((state.chosen() as isize + step).rem_euclid(CHOICES.len() as isize) as usize);
         }
     }
 
     /// What Enter would answer. With any other draft, it sends that to the model.
     pub fn answer(&self, draft: &str) -> Option<Answer> {
-        let question = self.open.front().filter(|question| question.is_listening)?;
-        if draft.is_empty() { Some(CHOICES[question.chosen].0) } else { follow::parse_answer(draft) }
+        let question = self.open.first().filter(|question| question.state.is_listening)?;
+        if draft.is_empty() { Some(CHOICES[question.state.chosen()].0) } else { approval::parse_answer(draft) }
     }
 
     pub fn rows(&self, draft: &str) -> Vec<Line> {
@@ -95,5 +80,11 @@ impl Approvals {
             false => Line::new(Look::CYAN, &format!("  {key}  ")).with(Look::PLAIN, text),
         };
         self.request().map_or_else(Vec::new, |_| CHOICES.map(row).into())
+    }
+}
+
+impl Asking {
+    fn chosen(&self) -> usize {
+        self.chosen.unwrap_or(CHOICES.len() - 1)
     }
 }

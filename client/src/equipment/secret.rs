@@ -1,16 +1,11 @@
-use std::io::{self, IsTerminal, Read};
-
 use agentd_protocol::{
     method::{ListSecrets, RemoveSecret, SetSecret},
     paths::Paths,
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Subcommand;
 
-use crate::{connection, terminal};
-
-/// More than the daemon accepts.
-const MAX_INPUT_BYTES: u64 = 1 << 20;
+use crate::{connection, stdin, terminal};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -35,7 +30,7 @@ pub enum Action {
 pub fn run(paths: &Paths, action: Action) -> Result<()> {
     match action {
         Action::Set { name, host } => {
-            let value = read_value(&name).context("cannot read the value")?;
+            let value = stdin::read_secret(&name)?.trim().to_owned();
             connection::query(paths, &SetSecret { name: name.clone(), hosts: host, value })?;
             terminal::note(&format!("stored: `agentctl send --secret {name}` lets a turn use it"));
         }
@@ -48,13 +43,4 @@ pub fn run(paths: &Paths, action: Action) -> Result<()> {
         Action::Rm { name } => _ = connection::query(paths, &RemoveSecret { name })?,
     }
     Ok(())
-}
-
-fn read_value(name: &str) -> io::Result<String> {
-    if io::stdin().is_terminal() {
-        return rpassword::prompt_password(format!("{name}: ")).map(|value| value.trim().to_owned());
-    }
-    let mut bytes = Vec::new();
-    io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes)?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.trim().to_owned())
 }

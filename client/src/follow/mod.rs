@@ -17,7 +17,6 @@ use signal_hook::{
 };
 
 use self::questions::Questions;
-pub use self::questions::{on_one_line, parse_answer};
 use crate::{
     connection::{Connection, Lost, params},
     render::{Moment, Renderer},

@@ -1,23 +1,22 @@
 //! Letting the person at the terminal answer approvals, while the turn's events keep coming.
 
 use std::{
-    collections::VecDeque,
     io,
     sync::{Arc, Mutex, MutexGuard, Once, PoisonError},
     thread,
     time::Duration,
 };
 
-use agentd_protocol::{
-    approval::{Answer, Subject},
-    entry::{Body, Entry, Seq},
-    method::Approve,
-    paths::Paths,
+use agentd_protocol::{entry::Entry, method::Approve, paths::Paths};
+use rustix::{
+    process::getpgrp,
+    termios::{QueueSelector, tcflush, tcgetpgrp},
 };
-use rustix::termios::{QueueSelector, tcflush};
 
 use crate::{
+    approval::{self, Question},
     connection::Connection,
+    stdin,
     terminal::{self, Style},
 };
 
@@ -26,15 +25,13 @@ const REPLAY_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Questions {
     paths: Paths,
-    /// Oldest first. Only that one is asked.
-    open: Arc<Mutex<VecDeque<Question>>>,
+    /// Only the first is asked.
+    open: Arc<Mutex<Vec<Question<Asking>>>>,
     listening: Once,
 }
 
-struct Question {
-    conversation: String,
-    request: Seq,
-    subject: Subject,
+#[derive(Default)]
+struct Asking {
     is_shown: bool,
 }
 
@@ -44,44 +41,40 @@ impl Questions {
     }
 
     pub fn is_asking(&self) -> bool {
-        !lock(&self.open).is_empty()
+        self.listening.is_completed() && !lock(&self.open).is_empty()
     }
 
     pub fn observe(&self, conversation: &str, entry: &Entry) {
-        match &entry.body {
-            Body::ApprovalRequested { subject } if terminal::has_person() => {
-                let question = Question {
-                    conversation: conversation.into(),
-                    request: entry.seq,
-                    subject: subject.clone(),
-                    is_shown: false,
-                };
-                lock(&self.open).push_back(question);
-                self.listening.call_once(|| self.listen());
-            }
-            Body::ApprovalAnswered { request, .. } => lock(&self.open).retain(|question| question.request != *request),
-            Body::TurnRecovered => lock(&self.open).clear(),
-            _ => return,
-        }
+        let mut open = lock(&self.open);
+        approval::track(&mut open, entry);
+        let unshown = open.first().filter(|question| !question.state.is_shown && terminal::has_person());
+        let Some(request) = unshown.map(|question| question.request) else { return };
+        self.listening.call_once(|| self.listen(conversation.to_owned()));
         let open = self.open.clone();
         thread::spawn(move || {
             thread::sleep(REPLAY_PAUSE);
-            lock(&open).front_mut().filter(|question| !question.is_shown).map(Question::show);
+            lock(&open)
+                .first_mut()
+                .filter(|question| question.request == request && !question.state.is_shown)
+                .map(show);
         });
     }
 
-    fn listen(&self) {
+    fn listen(&self, conversation: String) {
         let (paths, open) = (self.paths.clone(), self.open.clone());
         thread::spawn(move || {
-            for line in io::stdin().lines().map_while(Result::ok) {
+            // Ctrl-D is a no. A terminal that has hung up says nothing.
+            while let Some(line) = stdin::read_line().or_else(|| is_connected().then(String::new)) {
                 let mut open = lock(&open);
-                let Some(question) = open.front_mut().filter(|question| question.is_shown) else { continue };
-                let Some(answer) = parse_answer(&line) else {
-                    question.show();
+                let Some(question) = open.first_mut().filter(|question| question.state.is_shown) else { continue };
+                if !line.ends_with('\n') {
+                    terminal::progress(Style::Plain, "\n");
+                }
+                let Some(answer) = approval::parse_answer(&line) else {
+                    show(question);
                     continue;
                 };
-                let approve =
-                    Approve { conversation: question.conversation.clone(), request: question.request, answer };
+                let approve = Approve { conversation: conversation.clone(), request: question.request, answer };
                 if let Err(error) = Connection::open(&paths).and_then(|mut daemon| daemon.call(&approve)) {
                     terminal::error(&format!("{error:#}"));
                 }
@@ -90,32 +83,19 @@ impl Questions {
     }
 }
 
-impl Question {
-    fn show(&mut self) {
-        // What was typed before the question is no answer to it.
-        let _ = tcflush(io::stdin(), QueueSelector::IFlush);
-        self.is_shown = true;
-        let subject = on_one_line(&self.subject);
-        let choices = "[y]es, in this [c]onversation, [a]lways in this workspace, [N]o";
-        terminal::progress(Style::Bold, &format!("Allow it to {subject}?\n{choices}: "));
-    }
+fn show(question: &mut Question<Asking>) {
+    // What was typed before the question is no answer to it.
+    let _ = tcflush(io::stdin(), QueueSelector::IFlush);
+    question.state.is_shown = true;
+    let choices = "[y]es, in this [c]onversation, [a]lways in this workspace, [N]o";
+    terminal::progress(Style::Bold, &format!("{}\n{choices}: ", question.text()));
 }
 
-/// So that no part of a command can be scrolled out of sight.
-pub fn on_one_line(subject: &Subject) -> String {
-    subject.to_string().replace('\n', "\\n").replace('\r', "\\r")
+/// Whether stdin is a terminal that can still be read, as it cannot by a background job whose shell has gone.
+fn is_connected() -> bool {
+    tcgetpgrp(io::stdin()) == Ok(getpgrp())
 }
 
-pub fn parse_answer(line: &str) -> Option<Answer> {
-    match line.trim().to_lowercase().as_str() {
-        "y" | "yes" => Some(Answer::Once),
-        "c" | "conversation" => Some(Answer::Conversation),
-        "a" | "always" => Some(Answer::Always),
-        "" | "n" | "no" => Some(Answer::No),
-        _ => None,
-    }
-}
-
-fn lock(open: &Mutex<VecDeque<Question>>) -> MutexGuard<'_, VecDeque<Question>> {
+fn lock<T>(open: &Mutex<T>) -> MutexGuard<'_, T> {
     open.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,8 +8,10 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::dialog;
-use crate::terminal::{self, Style};
+use crate::{
+    stdin,
+    terminal::{self, Style},
+};
 
 pub const PROFILE: &str = include_str!("agentd-bwrap.apparmor");
 pub const CAUSE: &str = "AppArmor keeps bubblewrap from creating the user namespace that the sandbox needs";
@@ -35,7 +37,7 @@ pub fn offer() -> Result<bool> {
         &format!("{CAUSE}. This profile allows it, for any program that runs bwrap:\n\n{PROFILE}\n"),
     );
     terminal::progress(Style::Bold, "Install it with sudo? [y/N]: ");
-    if !dialog::read_line().is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())) {
+    if !stdin::read_line().is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())) {
         return Ok(false);
     }
     let mut sudo =

@@ -16,6 +16,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
     connection::{self, Connection},
+    stdin,
     terminal::{self, Style},
 };
 
@@ -32,7 +33,7 @@ pub fn run(paths: &Paths, request: LogIn) -> Result<()> {
             && daemon.wait_beside(io::stdin().as_fd())?
         {
             open_question = None;
-            answer(&mut daemon, id, read_line())?;
+            answer(&mut daemon, id, stdin::read_line())?;
         }
         let message = daemon.receive()?;
         // The receipt for an answer may come after the next question, which it does not withdraw.
@@ -105,16 +106,4 @@ fn start_bar(label: &str, done_bytes: u64, total_bytes: u64) -> ProgressBar {
         terminal::note(&format!("downloading {label}"));
     }
     bar
-}
-
-/// Unbuffered, since a buffer would hide the next line from `poll`. `None` at the end of the input.
-pub fn read_line() -> Option<String> {
-    let (mut line, mut byte) = (Vec::new(), [0]);
-    while rustix::io::read(io::stdin(), &mut byte) == Ok(1) {
-        line.extend(byte);
-        if byte == *b"\n" {
-            break;
-        }
-    }
-    (!line.is_empty()).then(|| String::from_utf8_lossy(&line).into_owned())
 }

@@ -1,7 +1,4 @@
-use std::{
-    io::{self, IsTerminal, Read},
-    path::{self, Path, PathBuf},
-};
+use std::path::{self, Path, PathBuf};
 
 use agentd_protocol::{
     method::{LogIn, LoginStatus},
@@ -12,10 +9,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 
 use super::dialog;
-use crate::{connection, terminal};
-
-/// Far more than any key, so that the daemon can say what is wrong with it.
-const MAX_INPUT_BYTES: u64 = 1 << 20;
+use crate::{connection, stdin, terminal};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -71,7 +65,7 @@ pub fn run(paths: &Paths, arguments: Arguments) -> Result<()> {
         };
     }
     let request = LogIn {
-        key: arguments.with_key.then(read_key).transpose()?,
+        key: arguments.with_key.then(|| stdin::read_secret("Key")).transpose()?,
         provider: arguments.provider,
         preset: arguments.preset,
         method: arguments.method,
@@ -93,7 +87,7 @@ pub fn run(paths: &Paths, arguments: Arguments) -> Result<()> {
 pub fn ensure_login(paths: &Paths, model: Option<&str>) -> Result<()> {
     match what_is_missing(paths, model)? {
         Some(request) if terminal::has_person() => {
-            terminal::note("First, a login. Your message is sent once that is done.");
+            terminal::note("First, a login. It carries on once that is done.");
             dialog::run(paths, request)
         }
         Some(request) => bail!(login_needed(&request)),
@@ -126,15 +120,6 @@ fn login_needed(missing: &LogIn) -> RpcError {
             "there is no login yet: run `agentctl login`, or `agentctl login local` for a model with no account".into()
         }
     })
-}
-
-fn read_key() -> Result<String> {
-    if io::stdin().is_terminal() {
-        return rpassword::prompt_password("Key: ").context("cannot read the key");
-    }
-    let mut bytes = Vec::new();
-    io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes).context("cannot read the key")?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// The daemon does not stand in this folder. A bare word is a name, even if a folder has it too.

@@ -79,11 +79,16 @@ fn read_stdin(arguments: &mut Arguments) -> Result<String> {
     let has_prompt = arguments.prompt.iter().any(|word| !word.trim().is_empty());
     let (limit, mut bytes) = (if has_prompt { MAX_JOINED_BYTES } else { MAX_INPUT_BYTES }, Vec::new());
     (&stdin).take(limit as u64 + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     let problem = match () {
         () if bytes.len() > limit => format!("larger than {} MiB", MAX_INPUT_BYTES >> 20),
         () if text.contains('\0') => "not text".into(),
-        () => return Ok(text.into_owned()),
+        () => {
+            if is_malformed {
+                terminal::note("stdin is not all UTF-8, so the model gets \u{fffd} in places; `iconv` converts it");
+            }
+            return Ok(text.into_owned());
+        }
     };
     if !has_prompt {
         bail!(RpcError::invalid(format!("stdin is {problem}: add a prompt, and it is given as a file")));
