@@ -58,10 +58,11 @@ fn main() -> ExitCode {
     completions::serve();
     let chat = (env::args_os().len() == 1 && chat::is_possible()).then(|| "chat".into());
     let arguments = Arguments::try_parse_from(env::args_os().chain(chat)).unwrap_or_else(|error| {
-        let has = |word| env::args_os().any(|argument| argument == word);
-        if error.use_stderr() && has("send") && has("--json") {
+        let has_events =
+            env::args_os().nth(1).is_some_and(|verb| ["send", "resume", "attach"].iter().any(|it| verb == *it));
+        if error.use_stderr() && has_events && env::args_os().any(|argument| argument == "--json") {
             let error = rpc::RpcError::invalid(error.to_string().trim_end());
-            render::print_failure_event(None, &error.into());
+            render::for_output(true, None, render::Message::Known).fail(&error.into());
         }
         error.exit()
     });

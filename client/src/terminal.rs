@@ -27,6 +27,8 @@ pub static WANTS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
 
 static STDERR_HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| *WANTS_COLOUR && io::stderr().is_terminal());
 
+static STDOUT_IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
+
 pub fn has_person() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
@@ -73,7 +75,22 @@ pub fn print(text: &str) -> io::Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
-    Ok(print(&format!("{}\n", serde_json::to_string(value)?))?)
+    Ok(print_json_lines(&(serde_json::to_string(value)? + "\n"))?)
+}
+
+/// JSON leaves some control characters as they are, so a terminal gets those escaped.
+pub fn print_json_lines(lines: &str) -> io::Result<()> {
+    if !*STDOUT_IS_TERMINAL {
+        return print(lines);
+    }
+    let mut escaped = String::with_capacity(lines.len());
+    for c in lines.chars() {
+        match c >= ' ' && is_control(c) {
+            true => escaped += &format!("\\u{:04x}", u32::from(c)),
+            false => escaped.push(c),
+        }
+    }
+    print(&escaped)
 }
 
 pub fn print_table<'a, const COLUMNS: usize>(
@@ -114,6 +131,11 @@ pub fn rough_duration(seconds: u64) -> String {
 /// How long ago a time of the log was.
 pub fn age(time: u64) -> String {
     rough_duration((UNIX_EPOCH + Duration::from_millis(time)).elapsed().unwrap_or_default().as_secs())
+}
+
+/// A time of the log in RFC 3339, whose years end at 9999. An imported log can hold any number.
+pub fn timestamp(time: u64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(time.min(253_402_300_799_000))).to_string()
 }
 
 pub fn count(number: usize, noun: &str) -> String {

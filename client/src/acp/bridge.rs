@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    time::{Duration, UNIX_EPOCH},
 };
 
 use agentd_protocol::{
@@ -22,7 +21,7 @@ use super::{
     prompt::{Block, Place, Prompt},
     session::{Handle, History},
 };
-use crate::{connection, setup::ensure_login};
+use crate::{connection, setup::ensure_login, terminal};
 
 const ACP_VERSION: u32 = 1;
 const SESSIONS_PER_PAGE: usize = 100;
@@ -201,7 +200,7 @@ impl Bridge {
                 "sessionId": info.name,
                 "cwd": cwd.as_deref().or(info.workspace.as_deref()).unwrap_or(Path::new("/")),
                 "title": info.title,
-                "updatedAt": humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(info.updated)).to_string(),
+                "updatedAt": terminal::timestamp(info.updated),
             })
         };
         let sessions: Vec<_> = found.by_ref().take(SESSIONS_PER_PAGE).map(describe).collect();

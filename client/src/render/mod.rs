@@ -1,20 +1,21 @@
 //! Showing a turn as it happens, and the words for its entries.
 
+mod json;
 mod plain;
 
 use std::{io, time::Duration};
 
 use agentd_protocol::{
     approval::Answer,
-    entry::{Author, Body, Entry, Outcome, ToolResult},
+    entry::{Author, Body, Entry, Outcome, Status, ToolResult},
     equipment::human_size,
     method::{Changes, Delta, Receipt},
-    rpc,
 };
-use serde_json::json;
 
-use self::plain::Plain;
+use self::{json::Json, plain::Plain};
 use crate::{terminal, view::TurnView};
+
+pub const RECONNECTING: &str = "the daemon went away; reconnecting";
 
 const SHOWN_PATHS: usize = 5;
 
@@ -51,9 +52,10 @@ pub enum Message {
 }
 
 pub fn for_output(is_json: bool, conversation: Option<String>, message: Message) -> Box<dyn Renderer> {
-    match (!is_json).then(|| TurnView::open(message)).flatten() {
-        Some(view) => Box::new(view),
-        None => Box::new(Plain::new(is_json, conversation)),
+    match () {
+        () if is_json => Box::new(Json::new(conversation)),
+        () if let Some(view) = TurnView::open(message) => Box::new(view),
+        () => Box::new(Plain::new()),
     }
 }
 
@@ -120,10 +122,12 @@ pub fn produced(outcome: &Outcome) -> impl Iterator<Item = String> {
     outcome.files.iter().map(|file| format!("saved {} ({})", file.path.display(), human_size(file.bytes)))
 }
 
-pub fn print_failure_event(conversation: Option<&str>, error: &anyhow::Error) {
-    let mut event = json!(Body::TurnFinished(Outcome::new(rpc::status_of(error.chain()), Some(format!("{error:#}")))));
-    event["conversation"] = json!(conversation);
-    let _ = terminal::print_json(&event);
+/// Says why a turn did not complete. A reader that has left does not change its exit code.
+fn conclude(outcome: &Outcome, printed: io::Result<()>) -> io::Result<()> {
+    if outcome.status != Status::Completed {
+        terminal::error(outcome.error.as_deref().unwrap_or(&outcome.status.to_string()));
+    }
+    printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
 /// For a person, who is better served by an edit's diff and the plan itself than by what the model is told.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    io::{self, ErrorKind, IsTerminal},
+    io::{self, IsTerminal},
 };
 
 use agentd_protocol::{
@@ -12,7 +12,7 @@ use agentd_protocol::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{
-    Renderer, Streamed, print_failure_event, produced, remark, result_remarks, result_text, unfinished_percentage,
+    RECONNECTING, Renderer, Streamed, conclude, produced, remark, result_remarks, result_text, unfinished_percentage,
 };
 use crate::terminal::{self, Style};
 
@@ -21,10 +21,8 @@ const MAX_LIVE_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Plain {
-    is_json: bool,
     /// On a terminal, text is shown as it comes. Elsewhere stdout gets only the answer, once.
     streams_text: bool,
-    conversation: Option<String>,
     streamed: Streamed,
     /// How much of each running command's output has been shown.
     live_bytes: HashMap<String, usize>,
@@ -40,27 +38,23 @@ enum Channel {
 }
 
 impl Plain {
-    pub fn new(is_json: bool, conversation: Option<String>) -> Self {
-        Self { is_json, streams_text: io::stdout().is_terminal(), conversation, ..Self::default() }
+    pub fn new() -> Self {
+        Self { streams_text: io::stdout().is_terminal(), ..Self::default() }
     }
 }
 
 impl Renderer for Plain {
     fn accepted(&mut self, receipt: &Receipt) {
-        if !self.is_json {
-            self.line(Style::Dim, &format!("conversation {}", receipt.conversation));
-        }
-        self.conversation = Some(receipt.conversation.clone());
+        self.line(Style::Dim, &format!("conversation {}", receipt.conversation));
     }
 
     fn reconnecting(&mut self) {
         self.streamed.rewind();
-        self.line(Style::Yellow, "the daemon went away; reconnecting");
+        self.line(Style::Yellow, RECONNECTING);
     }
 
-    fn delta(&mut self, delta: &Delta, raw: &str) -> io::Result<()> {
+    fn delta(&mut self, delta: &Delta, _: &str) -> io::Result<()> {
         match &delta.source {
-            _ if self.is_json => return terminal::print(&format!("{raw}\n")),
             Source::Text if self.streams_text => return self.stream(&delta.text),
             Source::Reasoning if self.streams_text => self.progress(Style::Dim, &delta.text),
             Source::Text | Source::Reasoning => {}
@@ -81,13 +75,8 @@ impl Renderer for Plain {
         Ok(())
     }
 
-    fn entry(&mut self, entry: &Entry, raw: &str) -> io::Result<()> {
+    fn entry(&mut self, entry: &Entry, _: &str) -> io::Result<()> {
         match &entry.body {
-            Body::Denied(_) if self.is_json => {
-                remark(&entry.body).inspect(|remark| terminal::note(remark));
-                return terminal::print(&format!("{raw}\n"));
-            }
-            _ if self.is_json => return terminal::print(&format!("{raw}\n")),
             Body::Reply(reply) => self.reply(reply)?,
             Body::ToolResult(result) => self.result(result),
             Body::TurnStarted(_) | Body::Instructions { .. } => {}
@@ -102,31 +91,19 @@ impl Renderer for Plain {
         Ok(())
     }
 
-    /// A reader that has left does not change the turn's exit code.
-    fn finish(&mut self, entry: &Entry, raw: &str) -> io::Result<()> {
-        let Body::TurnFinished(outcome) = &entry.body else { return Ok(()) };
+    fn finish(&mut self, entry: &Entry, _: &str) -> io::Result<()> {
+        let Body::TurnFinished(outcome @ Outcome { text, .. }) = &entry.body else { return Ok(()) };
         self.end_line();
-        produced(outcome).filter(|_| !self.is_json).for_each(|line| terminal::note(&line));
-        let Outcome { status, text, error, .. } = outcome;
-        let printed = if self.is_json {
-            terminal::print(&format!("{raw}\n"))
-        } else if self.streams_text || text.is_empty() {
-            Ok(())
-        } else {
-            terminal::print(&format!("{text}{}", if text.ends_with('\n') { "" } else { "\n" }))
+        produced(outcome).for_each(|line| terminal::note(&line));
+        let printed = match self.streams_text || text.is_empty() {
+            true => Ok(()),
+            false => terminal::print(&format!("{text}{}", if text.ends_with('\n') { "" } else { "\n" })),
         };
-        if *status != Status::Completed {
-            terminal::error(error.as_deref().unwrap_or(&status.to_string()));
-        }
-        printed.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+        conclude(outcome, printed)
     }
 
-    /// Keeps the promise that the last event is `turn_finished`, where the daemon could not.
-    fn fail(&mut self, error: &anyhow::Error) {
+    fn fail(&mut self, _: &anyhow::Error) {
         self.end_line();
-        if self.is_json {
-            print_failure_event(self.conversation.as_deref(), error);
-        }
     }
 }
 

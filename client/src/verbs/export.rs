@@ -1,5 +1,3 @@
-use std::io::{self, IsTerminal};
-
 use agentd_protocol::{
     entry::{Body, Entry, Status},
     method::{Export, Read},
@@ -21,7 +19,7 @@ pub struct Arguments {
     format: Format,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Default, ValueEnum)]
 enum Format {
     /// Every entry and all output, for `import`
     #[default]
@@ -50,8 +48,10 @@ pub fn run(paths: &Paths, Arguments { name, format }: Arguments) -> Result<()> {
                 }
             }
         }
-        let is_for_a_person = format == Format::Markdown || io::stdout().is_terminal();
-        terminal::print(&if is_for_a_person { terminal::harmless(&text) } else { text })?;
+        match format {
+            Format::Jsonl => terminal::print_json_lines(&text)?,
+            Format::Markdown => terminal::print(&terminal::harmless(&text))?,
+        }
         from = page.next;
     }
     Ok(())

@@ -36,7 +36,7 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
     let json = Connection::open(paths)?.call_raw(&List { limit: arguments.limit, ..List::default() })?;
     if arguments.json {
-        return Ok([json.get(), "\n"].into_iter().try_for_each(terminal::print)?);
+        return Ok([json.get(), "\n"].into_iter().try_for_each(terminal::print_json_lines)?);
     }
     let conversations: Vec<Row<'_>> = serde_json::from_str(json.get())?;
     if conversations.is_empty() {

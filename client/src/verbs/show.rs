@@ -1,5 +1,3 @@
-use std::time::{Duration, UNIX_EPOCH};
-
 use agentd_protocol::{
     entry::{Body, Entry, Status},
     method::{Messages, Read},
@@ -46,27 +44,26 @@ pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
         let page = daemon.call(&Read { conversation: arguments.name.clone(), from })?;
         let mut text = String::new();
         for json in page.entries.iter().map(|entry| entry.get()) {
-            let entry: Entry = serde_json::from_str(json)?;
-            let shown = match &entry.body {
-                Body::Network { .. } if arguments.json => Some(json.to_owned()),
-                Body::Network { host, allowed } if arguments.network => {
-                    let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(entry.time));
-                    Some(terminal::harmless(&format!(
-                        "{time}  turn {}  {}  {host}",
-                        entry.turn,
-                        if *allowed { "allowed" } else { "denied " }
-                    )))
-                }
-                _ if arguments.network => None,
-                _ if arguments.json => Some(json.to_owned()),
-                _ => describe(&entry).map(|block| terminal::harmless(block.trim_end()) + "\n"),
-            };
-            text.extend(shown.iter().flat_map(|shown| [shown.as_str(), "\n"]));
+            let entry = || serde_json::from_str::<Entry>(json);
+            if arguments.network && connection(&entry()?).is_none() {
+                continue;
+            }
+            match () {
+                () if arguments.json => text.extend([json, "\n"]),
+                () if arguments.network => text.extend(connection(&entry()?)),
+                () => text.extend(describe(&entry()?)),
+            }
         }
-        terminal::print(&text)?;
+        if arguments.json { terminal::print_json_lines(&text) } else { terminal::print(&terminal::harmless(&text)) }?;
         from = page.next;
     }
     Ok(())
+}
+
+fn connection(entry: &Entry) -> Option<String> {
+    let Body::Network { host, allowed } = &entry.body else { return None };
+    let verdict = if *allowed { "allowed" } else { "denied " };
+    Some(format!("{}  turn {}  {verdict}  {host}\n", terminal::timestamp(entry.time), entry.turn))
 }
 
 /// Each block starts with the entry's number, which is what `fork --at` takes.
@@ -88,5 +85,5 @@ fn describe(entry: &Entry) -> Option<String> {
         body => ("agentd", vec![render::remark(body)?]),
     };
     let lines: Vec<_> = lines.iter().map(|line| line.trim_end()).filter(|line| !line.is_empty()).collect();
-    Some(format!("#{} {speaker}\n{}", entry.seq, lines.join("\n")))
+    Some(format!("#{} {speaker}\n{}", entry.seq, lines.join("\n")).trim_end().to_owned() + "\n\n")
 }

@@ -16,7 +16,7 @@ use rustix::{
 };
 
 use super::{FRAME, Line, Live, Look, Screen, TICK, Transcript};
-use crate::render::{Message, Moment, Renderer};
+use crate::render::{Message, Moment, RECONNECTING, Renderer};
 
 pub struct TurnView {
     screen: Screen,
@@ -57,7 +57,7 @@ impl Renderer for TurnView {
 
     fn reconnecting(&mut self) {
         self.transcript.reconnected();
-        self.transcript.note(Look::YELLOW, "the daemon went away; reconnecting");
+        self.transcript.note(Look::YELLOW, RECONNECTING);
         let _ = self.draw(Vec::new());
     }
 
