@@ -20,9 +20,12 @@ use rustix::{
     fs::Mode,
     io::retry_on_intr,
 };
+use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::{launch, terminal};
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// The daemon has gone away. What it had acknowledged is safe.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +35,14 @@ pub struct Lost;
 pub struct Connection {
     stream: BufReader<Stream>,
     last_id: u64,
+    /// The last message, from which a result may borrow.
+    line: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+struct Response<T> {
+    result: Option<T>,
+    error: Option<rpc::RpcError>,
 }
 
 impl Connection {
@@ -72,19 +83,20 @@ impl Connection {
                 paths.socket().display()
             );
         }
-        Ok(Some(Self { stream: BufReader::with_capacity(64 << 10, stream), last_id: 0 }))
+        Ok(Some(Self { stream: BufReader::with_capacity(BUFFER_BYTES, stream), last_id: 0, line: Vec::new() }))
     }
 
     pub fn call<M: Method>(&mut self, request: &M) -> Result<M::Result> {
-        self.send(request)?;
-        result_of::<M>(self.receive()?)
+        self.call_as(request)
     }
 
-    /// The result as it came, for a caller that wants only part of a large one.
-    pub fn call_raw<M: Method>(&mut self, request: &M) -> Result<Box<RawValue>> {
+    /// For a caller that wants only part of a large result, and borrows that.
+    pub fn call_as<'a, T: Deserialize<'a>>(&'a mut self, request: &impl Method) -> Result<T> {
         self.send(request)?;
-        let response = self.receive()?;
-        response.error.map_or_else(|| Ok(response.result.unwrap_or_default()), |error| Err(error.into()))
+        match self.read()? {
+            Response { error: Some(error), .. } => Err(error.into()),
+            Response { result, .. } => result.context("the daemon's answer has no result"),
+        }
     }
 
     /// The id of the request that was sent last.
@@ -121,12 +133,18 @@ impl Connection {
     }
 
     pub fn receive(&mut self) -> Result<Message> {
-        let mut line = Vec::new();
-        self.stream.read_until(b'\n', &mut line).map_err(|_: io::Error| Lost)?;
-        if !line.ends_with(b"\n") {
+        self.read()
+    }
+
+    fn read<'a, T: Deserialize<'a>>(&'a mut self) -> Result<T> {
+        self.line.clear();
+        self.line.shrink_to(BUFFER_BYTES);
+        self.stream.read_until(b'\n', &mut self.line).map_err(|_: io::Error| Lost)?;
+        if !self.line.ends_with(b"\n") {
             bail!(Lost);
         }
-        serde_json::from_slice(&line).context("the daemon's message is malformed")
+        // Checking all of it at once is faster than checking each string.
+        serde_json::from_str(str::from_utf8(&self.line)?).context("the daemon's message is malformed")
     }
 }
 

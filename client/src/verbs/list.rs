@@ -4,6 +4,7 @@ use agentd_protocol::{method::List, paths::Paths};
 use anyhow::Result;
 use clap::Args;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::{connection::Connection, terminal};
 
@@ -34,11 +35,12 @@ struct Row<'a> {
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
-    let json = Connection::open(paths)?.call_raw(&List { limit: arguments.limit, ..List::default() })?;
+    let (mut daemon, request) = (Connection::open(paths)?, List { limit: arguments.limit, ..List::default() });
     if arguments.json {
+        let json: &RawValue = daemon.call_as(&request)?;
         return Ok([json.get(), "\n"].into_iter().try_for_each(terminal::print_json_lines)?);
     }
-    let conversations: Vec<Row<'_>> = serde_json::from_str(json.get())?;
+    let conversations: Vec<Row<'_>> = daemon.call_as(&request)?;
     if conversations.is_empty() {
         terminal::note("there are no conversations yet: `agentctl send` starts one");
         return Ok(());
