@@ -31,6 +31,11 @@ pub fn lay_out(markdown: &str, width: usize) -> Option<Vec<Line>> {
         inline.take(event);
     }
 
+    // A line that is no row, such as a lone `|`, ends the table, and those after it would be lost.
+    if records.len() + 1 != markdown.lines().count() {
+        return None;
+    }
+
     let widest = |column: usize| records.iter().map(|cells| cells[column].width()).max().unwrap_or(0);
     let wanted: Vec<_> = (0..alignments.len()).map(widest).collect();
     let fits = |limit: &usize| wanted.iter().map(|wanted| wanted.min(limit) + GAP).sum::<usize>() <= width + GAP;
