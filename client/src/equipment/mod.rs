@@ -44,7 +44,7 @@ impl Verb {
     }
 }
 
-/// What any verb that starts a turn can give it.
+// What any verb that starts a turn can give it.
 #[derive(Default, Args)]
 pub struct EquipmentOptions {
     /// Give the model a file. CSV and Excel files are loaded into SQLite

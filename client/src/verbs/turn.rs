@@ -37,7 +37,7 @@ pub struct Destination {
     latest: bool,
 }
 
-/// The options of any verb that starts a turn.
+// clap would print a doc comment on a flattened struct in place of its verb's description.
 #[derive(Args)]
 pub struct TurnOptions {
     #[command(flatten)]
@@ -56,7 +56,7 @@ pub struct TurnOptions {
     json: bool,
 }
 
-/// Those that a chat takes too.
+// The options that a chat takes too.
 #[derive(Args, Default)]
 pub struct Settings {
     /// The model, which stays with the conversation

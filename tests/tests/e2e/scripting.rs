@@ -354,3 +354,15 @@ fn what_a_turn_produced_is_named_on_stderr() {
     assert_eq!(sent.stdout, "[exit code 0]\n");
     assert_contains(sent.exits(0), format!("saved {} (2 ", world.path("work/out/result.txt").display()));
 }
+
+#[test]
+fn each_verbs_help_starts_with_its_own_description() {
+    let world = World::empty();
+    let overview = world.ctl(&["--help"]).run().ok();
+    let commands = overview.split("\n\n").find_map(|part| part.strip_prefix("Commands:\n")).unwrap();
+    let verbs = commands.lines().filter_map(|line| line.strip_prefix("  ")?.split_once("  "));
+    for (verb, description) in verbs.filter(|(verb, _)| !["", "help"].contains(verb)) {
+        let help = world.ctl(&[verb, "--help"]).run().ok();
+        assert!(help.starts_with(description.trim()), "{verb}: {help}");
+    }
+}
