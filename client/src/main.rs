@@ -20,7 +20,10 @@ use std::{env, io, process::ExitCode};
 
 use agentd_protocol::{paths::Paths, rpc};
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{
+    CommandFactory, Parser, Subcommand,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,12 +60,17 @@ enum Verb {
 fn main() -> ExitCode {
     completions::serve();
     let chat = (env::args_os().len() == 1 && chat::is_possible()).then(|| "chat".into());
-    let arguments = Arguments::try_parse_from(env::args_os().chain(chat)).unwrap_or_else(|error| {
-        let has_events =
-            env::args_os().nth(1).is_some_and(|verb| ["send", "resume", "attach"].iter().any(|it| verb == *it));
+    let arguments = Arguments::try_parse_from(env::args_os().chain(chat)).unwrap_or_else(|mut error| {
+        let first = env::args_os().nth(1).unwrap_or_default();
+        let has_events = ["send", "resume", "attach"].iter().any(|verb| first == *verb);
         if error.use_stderr() && has_events && env::args_os().any(|argument| argument == "--json") {
             let error = rpc::RpcError::invalid(error.to_string().trim_end());
             render::for_output(true, None, render::Message::Known).fail(&error.into());
+        }
+        // Other agents take a prompt in place of a verb.
+        if error.kind() == ErrorKind::InvalidSubcommand && first.to_string_lossy().contains(' ') {
+            let tip = "to send that as a message, put `send` or `chat` before it";
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
         }
         error.exit()
     });

@@ -70,8 +70,8 @@ pub fn error(text: &str) {
 /// Writes to stdout as it is, at once.
 pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes())?;
-    stdout.flush()
+    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    written.map_err(|error| io::Error::new(error.kind(), format!("cannot write to stdout: {error}")))
 }
 
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {

@@ -80,6 +80,9 @@ impl Chat<'_> {
         let given = Some(argument.to_owned()).filter(|argument| !argument.is_empty());
         match name {
             "new" | "clear" => {
+                if given.is_some() && Link::open(self.paths, argument).is_ok_and(|link| link.name == argument) {
+                    bail!("there is a conversation `{argument}` already: /attach {argument} opens it");
+                }
                 self.leave_conversation()?;
                 self.next.target = given.map_or(Target::New, Target::Named);
                 self.greet();

@@ -299,7 +299,11 @@ impl Chat<'_> {
                 connection::query(self.paths, &Submit { target: Target::Named(link.name.clone()), ..request })?
             }
             None => {
-                let (link, receipt) = Link::create(self.paths, request)?;
+                let (link, receipt) = Link::create(self.paths, request).map_err(|error| match &self.next.target {
+                    // It may be the name that is wrong, which was typed some time ago.
+                    Target::Named(name) => error.context(format!("cannot start `{name}`")),
+                    _ => error,
+                })?;
                 self.link = Some(link);
                 receipt
             }

@@ -61,7 +61,11 @@ pub fn run(paths: &Paths, action: Action) -> Result<()> {
         }
         Action::Get { conversation, files, output } => {
             let request = GetFiles { conversation, files, output: path::absolute(output)?, umask: connection::umask() };
-            for copy in Connection::open(paths)?.call(&request)? {
+            let copies = Connection::open(paths)?.call(&request)?;
+            if copies.is_empty() {
+                terminal::note("there are no files to copy");
+            }
+            for copy in copies {
                 terminal::print(&terminal::harmless(&format!("{}\n", copy.path.display())))?;
             }
         }

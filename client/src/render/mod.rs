@@ -7,7 +7,7 @@ use std::{io, time::Duration};
 
 use agentd_protocol::{
     approval::Answer,
-    entry::{Author, Body, Entry, Outcome, Status, ToolResult},
+    entry::{Author, Body, Entry, Outcome, Status, ToolResult, Usage},
     equipment::human_size,
     method::{Changes, Delta, Receipt},
 };
@@ -92,6 +92,11 @@ impl Streamed {
 /// How far the work of a progress delta has got, unless it has ended.
 pub fn unfinished_percentage(delta: &Delta) -> Option<usize> {
     delta.text.lines().next_back()?.parse().ok().filter(|done| *done < 100)
+}
+
+/// In percent of the input.
+pub fn cache_hits(usage: Usage) -> u64 {
+    usage.cached_tokens.saturating_mul(100) / usage.input_tokens.max(1)
 }
 
 /// Names the first of `count` files.

@@ -87,7 +87,7 @@ pub fn run(paths: &Paths, arguments: Arguments) -> Result<()> {
 pub fn ensure_login(paths: &Paths, model: Option<&str>) -> Result<()> {
     match what_is_missing(paths, model)? {
         Some(request) if terminal::has_person() => {
-            terminal::note("First, a login. It carries on once that is done.");
+            terminal::note("First, a login. Then it carries on.");
             dialog::run(paths, request)
         }
         Some(request) => bail!(login_needed(&request)),

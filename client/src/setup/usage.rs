@@ -7,7 +7,7 @@ use agentd_protocol::{
 use anyhow::Result;
 use clap::{Args, value_parser};
 
-use crate::{connection, terminal};
+use crate::{connection::Connection, render, terminal};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -22,17 +22,17 @@ pub struct Arguments {
 pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
     let first = SystemTime::now() - Duration::from_secs(86_400) * (arguments.days - 1);
     let since = Some(humantime::format_rfc3339_seconds(first).to_string()[..10].to_owned());
-    let rows = connection::Connection::open(paths)?.call(&UsageTotals { since })?;
+    let rows = Connection::open(paths)?.call(&UsageTotals { since })?;
     if arguments.json {
         return terminal::print_json(&rows);
     }
     let Some(mut total) = rows.first().cloned() else {
-        terminal::note(&format!("no requests in the last {} days", arguments.days));
+        terminal::note(&format!("no requests in the last {}", terminal::count(arguments.days as usize, "day")));
         return Ok(());
     };
     rows[1..].iter().for_each(|row| total.add(row));
     let line = |labels: [String; 4], UsageRow { requests, usage, .. }: &UsageRow| {
-        let cached = format!("{} ({}%)", usage.cached_tokens, usage.cached_tokens * 100 / usage.input_tokens.max(1));
+        let cached = format!("{} ({}%)", usage.cached_tokens, render::cache_hits(*usage));
         let [day, model, key, kind] = labels;
         [
             day,

@@ -1,12 +1,11 @@
 use agentd_protocol::{
-    entry::Usage,
     method::{ContextReport, Report},
     paths::Paths,
 };
 use anyhow::Result;
 use clap::Args;
 
-use crate::{connection::Connection, terminal};
+use crate::{connection::Connection, render::cache_hits, terminal};
 
 /// In characters, for the whole window.
 const WIDTH: u64 = 64;
@@ -52,8 +51,8 @@ pub fn draw(report: &ContextReport) -> String {
     if let Some(last) = report.last_usage {
         lines.push(format!(
             "cache hits: {}% of the last request, {}% of those in the context",
-            hits(last),
-            hits(report.usage)
+            cache_hits(last),
+            cache_hits(report.usage)
         ));
     }
     lines.push(format!("compactions:{}", if report.compactions.is_empty() { " none" } else { "" }));
@@ -65,8 +64,4 @@ pub fn draw(report: &ContextReport) -> String {
         )
     }));
     lines.join("\n") + "\n"
-}
-
-fn hits(usage: Usage) -> u64 {
-    usage.cached_tokens.saturating_mul(100) / usage.input_tokens.max(1)
 }

@@ -38,6 +38,10 @@ pub fn run(paths: &Paths, arguments: Arguments) -> Result<()> {
     }
     match changes.turn {
         Some(turn) => terminal::note(&format!("turn {turn} of {}", changes.conversation)),
+        None if arguments.name.is_none() => terminal::note(&format!(
+            "`{}`, this folder's latest conversation, has no such changes on record: name another from `agentctl list`",
+            changes.conversation
+        )),
         None => terminal::note(&format!("`{}` has no such changes on record", changes.conversation)),
     }
     let diff: String = changes.files.into_iter().map(|file| file.diff).collect();

@@ -41,7 +41,7 @@ pub fn run(paths: &Paths, arguments: &Arguments) -> Result<()> {
         return Ok([json.get(), "\n"].into_iter().try_for_each(terminal::print_json_lines)?);
     }
     let conversations: Vec<Row<'_>> = daemon.call_as(&request)?;
-    if conversations.is_empty() {
+    if conversations.is_empty() && arguments.limit != Some(0) {
         terminal::note("there are no conversations yet: `agentctl send` starts one");
         return Ok(());
     }

@@ -106,7 +106,7 @@ fn any_text_reaches_a_terminal_whole_and_is_never_obeyed() {
         "\u{202e}",
     ];
     let mut text: String = (0..3000).map(|word| format!(" w{word}. {}", marks[random.usize(..marks.len())])).collect();
-    text.insert_str(0, "| a |\n|---|\n| `x|kept` |\n");
+    text.insert_str(0, "| a |\n|---|\n|\n| spared |\n\n| a |\n|---|\n| `x|kept` |\n");
     text += "\n~~~\n~~~\n\n";
     text.extend((3000..9000).map(|word| format!("w{word}. ")));
     let pieces: Vec<_> = text.chars().collect::<Vec<_>>().chunks(7).map(String::from_iter).collect();
@@ -116,11 +116,53 @@ fn any_text_reaches_a_terminal_whole_and_is_never_obeyed() {
     let shown = without_escapes(&on_pty(&world, "agentctl send hi").finish().ok());
     assert_contains(&shown, r"│ \u{1b}]52;c;eA==\u{7}");
     assert!(!shown.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']));
-    assert_contains(&shown, "kept");
+    ["spared", "kept"].iter().for_each(|cell| assert_contains(&shown, cell));
     let mut rest = shown.as_str();
     for word in 0..9000 {
         rest = rest.split_once(&format!("w{word}.")).unwrap_or_else(|| panic!("word {word} is missing")).1;
     }
+}
+
+#[test]
+fn json_on_a_terminal_is_still_json_and_is_never_obeyed() {
+    let text = "\u{9b}2J\u{202e}";
+    let mock = Mock::answering(text);
+    let world = World::new(&mock);
+    world.send("a", text);
+    for verb in ["attach a --json", "show a --json", "show a --context --json", "list --json", "export a"] {
+        let shown = on_pty(&world, &format!("agentctl {verb}")).finish();
+        assert!(!shown.stdout.contains(['\u{9b}', '\u{202e}']), "{verb}");
+        assert_contains(json!(shown.events()).to_string(), text);
+    }
+}
+
+#[test]
+fn at_a_question_of_send_stray_bytes_ask_again_and_ctrl_d_is_a_no() {
+    let asking = Reply::call("shell", json!({"command": "true", "outside_sandbox": true}));
+    let mock = Mock::replying([asking, Reply::text("Over.")]);
+    let world = World::new(&mock);
+    let mut send = on_pty(&world, "agentctl send -c a hi");
+    for keys in [&b"\xd0\n"[..], b"\x04"] {
+        send.wait_for("Allow it to");
+        send.write(keys);
+    }
+    send.wait_for("Over.");
+    assert_eq!(world.entries("a", "approval_answered")[0]["answer"], "no");
+}
+
+#[test]
+fn new_takes_no_name_that_is_in_use_and_a_bad_one_is_named() {
+    let mock = counting();
+    let world = World::new(&mock);
+    world.send("taken", "hi");
+    let mut chat = on_pty(&world, "agentctl");
+    chat.wait_for("Ask anything");
+    chat.write(b"/new taken\r");
+    chat.wait_for("/attach taken opens it");
+    chat.write(b"/new two words\rhi\r");
+    chat.wait_for("cannot start `two words`");
+    chat.write(b"\x03\x04");
+    chat.finish().ok();
 }
 
 #[test]

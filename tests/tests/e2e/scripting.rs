@@ -66,8 +66,11 @@ fn json_mode_ends_with_one_result_also_when_nothing_was_sent() {
         assert_eq!((sent.code, results.len()), (code, 1), "{sent:?}");
         assert_eq!((&results[0]["status"], &results[0]["conversation"]), (&json!(status), &json!("x")));
     }
-    let misspelt = world.ctl(&["send", "--json", "--no-such-flag"]).run();
-    assert_eq!((misspelt.code, &misspelt.events()[0]["type"]), (2, &json!("turn_finished")));
+    for verb in ["send", "resume", "attach"] {
+        let misspelt = world.ctl(&[verb, "--json", "--no-such-flag"]).run();
+        assert_eq!((misspelt.code, &misspelt.events()[0]["type"]), (2, &json!("turn_finished")));
+    }
+    assert_eq!(world.ctl(&["search", "send", "--json", "--no-such-flag"]).run().stdout, "");
     assert!(mock.requests().is_empty());
 }
 
@@ -103,6 +106,7 @@ fn piped_input_is_joined_to_the_prompt_however_it_was_saved() {
         world.ctl(&["send", "review"]).run_with_stdin(input).ok();
         assert_eq!(mock.last_step().last().text, "review\n\nпривет");
     }
+    assert_contains(world.ctl(&["send", "review"]).run_with_stdin(b"caf\xe9").exits(0), "not all UTF-8");
     assert_contains(world.ctl(&["send"]).run_with_stdin(b"\x89PNG\0\0").exits(2), "not text");
     assert_contains(world.ctl(&["send"]).run_with_stdin(vec![b'a'; 33 << 20]).exits(2), "32 MiB");
 }
@@ -365,4 +369,34 @@ fn each_verbs_help_starts_with_its_own_description() {
         let help = world.ctl(&[verb, "--help"]).run().ok();
         assert!(help.starts_with(description.trim()), "{verb}: {help}");
     }
+}
+
+#[test]
+fn a_mistake_is_answered_with_what_to_do() {
+    let mock = Mock::answering("ok");
+    let world = World::new(&mock);
+    world.send("a", "hi");
+    let cases = [
+        ("agentctl 'fix the bug'", 2, "put `send` or `chat` before it"),
+        ("agentctl diff", 0, "`a`, this folder's latest"),
+        ("agentctl files get a", 0, "no files"),
+        ("agentctl show a >/dev/full", 1, "cannot write to stdout"),
+        (r"printf 'caf\351' | agentctl secret set KEY --host example.org", 2, "not UTF-8"),
+    ];
+    for (script, code, advice) in cases {
+        assert_contains(world.script(script).run().exits(code), advice);
+    }
+}
+
+#[test]
+fn an_imported_time_may_be_any_number() {
+    let mock = Mock::answering("ok");
+    let world = World::new(&mock);
+    world.send("a", "hi");
+    let mut log = world.log("a");
+    let seq = log.len() + 1;
+    log.push(json!({"seq": seq, "turn": 1, "time": u64::MAX, "type": "network", "host": "a.test:1", "allowed": false}));
+    let lines: String = log.iter().map(|entry| format!("{entry}\n")).collect();
+    world.ctl(&["import", "-", "b"]).run_with_stdin(lines).ok();
+    assert_eq!(world.ctl(&["show", "b", "--network"]).run().ok(), "9999-12-31T23:59:59Z  turn 1  denied   a.test:1\n");
 }

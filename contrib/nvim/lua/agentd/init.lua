@@ -118,7 +118,8 @@ end
 function VERBS.approve(answer)
   local target = current()
   local question = chat.conversation.questions[1] or error("nothing waits for an approval", 0)
-  answer = answer
+  answer = answer == "yes" and "once"
+    or answer
     or choose(("Allow it to %s?"):format(format.subject(question.subject)), ANSWERS, function(choice)
       return choice.label
     end).answer
@@ -156,7 +157,7 @@ function VERBS.model(model)
     end, daemon.call("model/list", { env = daemon.environment() }).models)
     model = #names > 0 and choose("Model", names, tostring) or error("no provider lists a model: name one", 0)
   end
-  conversation.chosen_model = model
+  conversation.chosen_model = daemon.call("context/window", { model = model }).model
   vim.cmd.redrawstatus({ bang = true })
 end
 
