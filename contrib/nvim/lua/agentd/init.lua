@@ -157,8 +157,14 @@ function VERBS.model(model)
     end, daemon.call("model/list", { env = daemon.environment() }).models)
     model = #names > 0 and choose("Model", names, tostring) or error("no provider lists a model: name one", 0)
   end
-  conversation.chosen_model = daemon.call("context/window", { model = model }).model
+  -- It is set before it is checked, since a message may follow at once.
+  conversation.chosen_model = model
+  local ok, problem = pcall(daemon.call, "context/window", { model = model })
+  conversation.chosen_model = ok and conversation.chosen_model or nil
   vim.cmd.redrawstatus({ bang = true })
+  if not ok then
+    error(problem, 0)
+  end
 end
 
 ---@param command vim.api.keyset.create_user_command.command_args

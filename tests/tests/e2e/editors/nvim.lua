@@ -128,6 +128,9 @@ function scenarios.restarts()
   wait_for(status, "idle")
   wait_for(chat, "cancelled")
   assert(notified() == "", notified())
+  vim.cmd("Agentd model typo")
+  wait_for(notified, "PROVIDER/MODEL")
+  wait_for(status, "old · mock/other · idle")
 end
 
 function scenarios.problems()
