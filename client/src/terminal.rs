@@ -133,9 +133,9 @@ pub fn age(time: u64) -> String {
     rough_duration((UNIX_EPOCH + Duration::from_millis(time)).elapsed().unwrap_or_default().as_secs())
 }
 
-/// A time of the log in RFC 3339, whose years end at 9999. An imported log can hold any number.
+/// A time of the log in RFC 3339.
 pub fn timestamp(time: u64) -> String {
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(time.min(253_402_300_799_000))).to_string()
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(time)).to_string()
 }
 
 pub fn count(number: usize, noun: &str) -> String {

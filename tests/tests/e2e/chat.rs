@@ -141,7 +141,7 @@ fn at_a_question_of_send_stray_bytes_ask_again_and_ctrl_d_is_a_no() {
     let asking = Reply::call("shell", json!({"command": "true", "outside_sandbox": true}));
     let mock = Mock::replying([asking, Reply::text("Over.")]);
     let world = World::new(&mock);
-    let mut send = on_pty(&world, "agentctl send -c a hi");
+    let mut send = on_pty(&world, "stty -echo; agentctl send -c a hi");
     for keys in [&b"\xd0\n"[..], b"\x04"] {
         send.wait_for("Allow it to");
         send.write(keys);

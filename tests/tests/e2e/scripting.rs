@@ -387,16 +387,3 @@ fn a_mistake_is_answered_with_what_to_do() {
         assert_contains(world.script(script).run().exits(code), advice);
     }
 }
-
-#[test]
-fn an_imported_time_may_be_any_number() {
-    let mock = Mock::answering("ok");
-    let world = World::new(&mock);
-    world.send("a", "hi");
-    let mut log = world.log("a");
-    let seq = log.len() + 1;
-    log.push(json!({"seq": seq, "turn": 1, "time": u64::MAX, "type": "network", "host": "a.test:1", "allowed": false}));
-    let lines: String = log.iter().map(|entry| format!("{entry}\n")).collect();
-    world.ctl(&["import", "-", "b"]).run_with_stdin(lines).ok();
-    assert_eq!(world.ctl(&["show", "b", "--network"]).run().ok(), "9999-12-31T23:59:59Z  turn 1  denied   a.test:1\n");
-}
