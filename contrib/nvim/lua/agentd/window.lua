@@ -89,7 +89,7 @@ function M.show()
     open("message", { split = "below", win = chat, height = 5 }, {
       winfixheight = true,
       fillchars = "eob: ",
-      winbar = "%#Comment#<CR> send%<  <C-c> cancel  ga approve  gd diff  q close",
+      winbar = "%#Comment#<CR> send  <C-c> cancel  ga approve  gd diff  q close%<",
     })
   end
 end
