@@ -10,7 +10,7 @@ use rusqlite::{
 
 use super::{
     excerpt,
-    value::{Amount, DateOrder, Decimal, Number, is_gap, is_iso_date, lacks_century, parse_date},
+    value::{Amount, DateOrder, Decimal, Number, SURE_POINT, is_gap, is_iso_date, lacks_century, parse_date},
 };
 
 const DECIMALS: [Decimal; 2] = [Decimal::Point, Decimal::Comma];
@@ -176,7 +176,7 @@ impl Plan {
         let converted = match self {
             _ if text.is_empty() => Some(Cell::Null),
             Self::Empty => return None,
-            Self::Text => Some(Cell::Text(text.into())),
+            Self::Text => Some(Cell::Text(text.trim_start_matches(SURE_POINT).into())),
             Self::Date(_) if is_iso_date(text) => Some(Cell::Text(text.into())),
             Self::Date(order) => {
                 read(ORDERS, order, |order| parse_date(text, order)).map(|date| Cell::Text(date.into()))

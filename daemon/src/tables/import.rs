@@ -106,10 +106,7 @@ pub fn run(database: &mut Connection, options: &Options) -> Result<Vec<String>> 
         let mut problems = Vec::new();
         for name in &names {
             let table = if names.len() > 1 { format!("{stem} {name}") } else { stem.to_owned() };
-            let (sheet, origin) = (
-                &mut Sheet { workbook: &mut workbook, name, has_sure_points: false },
-                format!("{} {name}", path.display()),
-            );
+            let (sheet, origin) = (&mut Sheet { workbook: &mut workbook, name }, format!("{} {name}", path.display()));
             let savepoint = transaction.savepoint()?;
             match load(&savepoint, options, sheet, None, (&table, &origin)) {
                 Ok(lines) => savepoint.commit().map(|()| report.extend(lines))?,
@@ -202,11 +199,8 @@ impl Import<'_> {
     }
 
     fn plans(&self, evidence: &[Evidence]) -> Result<Vec<(Plan, Option<String>)>> {
-        // A spreadsheet's own numbers come with points, which says nothing about those that were typed as text.
-        let is_telling = |mark: &Decimal| self.delimiter.is_some() || *mark == Decimal::Comma;
-        let marks = evidence.iter().filter_map(Evidence::decimal).filter(is_telling);
-        let decimal = self.options.decimal.or_else(|| agreed(marks));
-        let trusts_points = self.source.has_sure_points() || (self.delimiter != Some(b';') && decimal.is_none());
+        let decimal = self.options.decimal.or_else(|| agreed(evidence.iter().filter_map(Evidence::decimal)));
+        let trusts_points = self.delimiter != Some(b';') && decimal.is_none();
         let order = self.options.dates.or_else(|| agreed(evidence.iter().filter_map(Evidence::order)));
         let habits = Habits { decimal, order, trusts_points };
         let plan = |(name, evidence): (&String, &Evidence)| {

@@ -77,11 +77,6 @@ enum Action {
 trait Source {
     /// Gives each row that the file has.
     fn scan(&mut self, visit: Visitor<'_>) -> Result<()>;
-
-    /// Whether it has given a number such as `1.234` that it holds as a number, and so for a fraction.
-    fn has_sure_points(&self) -> bool {
-        false
-    }
 }
 
 type Visitor<'a> = &'a mut dyn FnMut(Row<'_>) -> Result<ControlFlow<()>>;
@@ -120,5 +115,5 @@ fn quoted(name: &str) -> String {
 
 /// A cell's text, for a message.
 fn excerpt(text: &str) -> String {
-    format!("`{}`", crate::text::one_line(text, 40))
+    format!("`{}`", crate::text::one_line(text.trim_start_matches(value::SURE_POINT), 40))
 }

@@ -2,6 +2,10 @@
 
 use clap::ValueEnum;
 
+/// Precedes a fraction that a sheet holds as a number, and whose point is thus no separator of thousands.
+/// Unicode keeps this character out of text.
+pub const SURE_POINT: char = '\u{ffff}';
+
 const UNITS: &[&str] = &["%", "$", "€", "£", "¥", "₽", "₹", "руб.", "р."];
 const GROUP_MARKS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
@@ -60,6 +64,9 @@ impl Amount {
 impl Number {
     /// Codes are not numbers: those with leading zeros, with too many digits, or like a phone's.
     pub fn parse(text: &str, mark: Decimal) -> Option<Self> {
+        if let Some(fraction) = text.strip_prefix(SURE_POINT) {
+            return Some(Self { value: Amount::Real(fraction.parse().ok()?), unit: None });
+        }
         let is_plain = |byte: u8| byte.is_ascii_digit() || byte == b'-' || (byte == b'.' && mark == Decimal::Point);
         if text.bytes().all(is_plain) && !text.ends_with('-') {
             return Some(Self { value: plain(text)?, unit: None });

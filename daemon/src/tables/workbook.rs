@@ -6,14 +6,13 @@ use anyhow::Result;
 use calamine::{Data, ExcelDateTime, Reader, Sheets};
 use csv::StringRecord;
 
-use super::{Row, Source, Visitor};
+use super::{Row, Source, Visitor, value::SURE_POINT};
 
 pub const EXTENSIONS: &[&str] = &["xlsx", "xlsm", "xlsb", "xls", "ods"];
 
 pub struct Sheet<'a> {
     pub workbook: &'a mut Sheets<BufReader<File>>,
     pub name: &'a str,
-    pub has_sure_points: bool,
 }
 
 /// A row and a column, counted from 0.
@@ -27,26 +26,17 @@ impl Source for Sheet<'_> {
             let last_row = reader.dimensions().end.0;
             let cells = std::iter::from_fn(|| reader.next_cell().transpose());
             let cells = cells.map(|cell| Ok(cell.map(|cell| (cell.get_position(), cell.get_value().clone().into()))?));
-            return gather(cells, last_row, &mut self.has_sure_points, visit);
+            return gather(cells, last_row, visit);
         }
         let range = self.workbook.worksheet_range(self.name)?;
         let ((top, left), (last_row, _)) = range.start().zip(range.end()).unwrap_or_default();
         let cells =
             range.used_cells().map(|(row, column, data)| Ok(((top + row as u32, left + column as u32), data.clone())));
-        gather(cells, last_row, &mut self.has_sure_points, visit)
-    }
-
-    fn has_sure_points(&self) -> bool {
-        self.has_sure_points
+        gather(cells, last_row, visit)
     }
 }
 
-fn gather(
-    cells: impl Iterator<Item = Result<(Position, Data)>>,
-    last_row: u32,
-    has_sure_points: &mut bool,
-    visit: Visitor<'_>,
-) -> Result<()> {
+fn gather(cells: impl Iterator<Item = Result<(Position, Data)>>, last_row: u32, visit: Visitor<'_>) -> Result<()> {
     let mut give = |row: u32, cells: &StringRecord| {
         let percent = (u64::from(row) * 100 / u64::from(last_row.max(1))).min(100);
         if cells.is_empty() {
@@ -67,11 +57,11 @@ fn gather(
         }
         (record.len()..column as usize).for_each(|_| record.push_field(""));
         text.clear();
-        match &data {
-            Data::DateTime(time) => text = format_time(time),
+        match data {
+            Data::DateTime(time) => text = format_time(&time),
+            Data::Float(number) if number.fract() != 0.0 => write!(text, "{SURE_POINT}{number}")?,
             other => write!(text, "{other}")?,
         }
-        *has_sure_points |= matches!(data, Data::Float(_)) && text.bytes().nth_back(3) == Some(b'.');
         record.push_field(&text);
     }
     give(current, &record).map(drop)

@@ -118,10 +118,17 @@ fn cells_are_read_as_they_were_typed() {
 #[test]
 fn a_sheets_own_numbers_are_told_from_those_typed_as_text() {
     let bench = Bench::new();
-    for (cell, value) in [("'1.200'", "1200"), ("1.234", "1.234")] {
-        let export = format!("tables export t.xlsx \"select {cell} a, '2,5' b\"");
-        let loaded = bench.run(&format!("{export}; tables import t.xlsx; tables query 'select * from t'")).ok();
-        assert_contains(loaded, format!("a,b\n{value},2.5\n"));
+    for (rows, table) in [
+        ("select '1.200' a, '2,5' b", "a,b\n1200,2.5\n"),
+        ("select 1.234 a, '2,5' b", "a,b\n1.234,2.5\n"),
+        ("select 1.234 a union all select '1,5' union all select '1.200'", "a\n1.234\n1.5\n1200\n"),
+        ("select 1.234 a union all select 'many'", "a\n1.234\nmany\n"),
+    ] {
+        let export = format!("rm -f t.xlsx; tables export t.xlsx \"{rows}\"");
+        assert_contains(
+            bench.run(&format!("{export}; tables import t.xlsx; tables query 'select * from t'")).ok(),
+            table,
+        );
     }
 }
 
