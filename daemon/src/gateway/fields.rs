@@ -12,7 +12,7 @@ use tokio::task::block_in_place;
 use super::error::ApiError;
 use crate::text;
 
-const MAX_BODY_BYTES: usize = 64 << 20;
+pub const MAX_BODY_BYTES: usize = 64 << 20;
 
 /// A larger body would hold up the other requests on its thread.
 const INLINE_BYTES: usize = 512 << 10;

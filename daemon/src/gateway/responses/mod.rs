@@ -129,11 +129,11 @@ fn take_input(caller: &Caller, request: &mut Fields) -> Result<Vec<Value>, ApiEr
     if request.get("input").is_string() {
         return Ok(vec![json!({"type": "message", "role": "user", "content": request.value("input")})]);
     }
-    let mut items = Vec::new();
+    let (mut items, mut recalled) = (Vec::new(), stored::Recalled::default());
     request.each("input", |item| {
         let item = Value::Object(item.0);
         let reference = item["id"].as_str().filter(|_| dialect::is_reference(&item));
-        items.push(reference.map(|id| stored::item(caller, id)).transpose()?.unwrap_or(item));
+        items.push(reference.map(|id| stored::item(caller, id, &mut recalled)).transpose()?.unwrap_or(item));
         Ok(())
     })?;
     Ok(items)

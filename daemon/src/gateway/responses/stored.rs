@@ -15,7 +15,7 @@ use crate::gateway::{
     catalog::{Row, Survives},
     delivery::Json,
     error::ApiError,
-    fields::{elements, fill},
+    fields::{MAX_BODY_BYTES, elements, fill},
     now,
     page::Page,
 };
@@ -90,7 +90,7 @@ impl Drop for Record {
 pub fn history(caller: &Caller, id: &str) -> Result<Vec<Value>, ApiError> {
     let shelf = caller.shelf(KIND);
     let read = || {
-        let (mut next, mut steps) = (Some(shelf.get(id)?), Vec::new());
+        let (mut next, mut steps, mut recalled) = (Some(shelf.get(id)?), Vec::new(), Recalled::default());
         while let Some(mut row) = next.take() {
             let mut items: Vec<Value> = serde_json::from_slice(&row.hidden)?;
             items.append(row.shown["output"].as_array_mut().unwrap_or(&mut Vec::new()));
@@ -99,6 +99,7 @@ pub fn history(caller: &Caller, id: &str) -> Result<Vec<Value>, ApiError> {
             if let Some(previous) = row.needs.filter(|_| !items.iter().any(compaction::is_ours)) {
                 next = shelf.find(&previous)?;
             }
+            items.iter().try_for_each(|item| recalled.count(item))?;
             steps.push(items);
         }
         Ok(steps.into_iter().rev().flatten().collect())
@@ -106,9 +107,21 @@ pub fn history(caller: &Caller, id: &str) -> Result<Vec<Value>, ApiError> {
     block_in_place(read).map_err(|error: ApiError| error.at("previous_response_id"))
 }
 
-pub fn item(caller: &Caller, id: &str) -> Result<Value, ApiError> {
+pub fn item(caller: &Caller, id: &str, recalled: &mut Recalled) -> Result<Value, ApiError> {
     let response = caller.shelf(KIND).get(caller.shelf(ITEM).get(id)?.shown.as_str().unwrap_or_default())?;
-    Ok(elements(&response.shown["output"]).iter().find(|item| item["id"] == id).cloned().unwrap_or_default())
+    let item = elements(&response.shown["output"]).iter().find(|item| item["id"] == id).cloned().unwrap_or_default();
+    recalled.count(&item).map(|()| item)
+}
+
+/// The bytes of the stored items that a request has brought back.
+#[derive(Default)]
+pub struct Recalled(usize);
+
+impl Recalled {
+    fn count(&mut self, item: &Value) -> Result<(), ApiError> {
+        self.0 += serde_json::to_vec(item)?.len();
+        if self.0 > MAX_BODY_BYTES { Err(ApiError::too_large(MAX_BODY_BYTES)) } else { Ok(()) }
+    }
 }
 
 pub async fn get(caller: Caller, Path(id): Path<String>, query: Page) -> Result<Json, ApiError> {

@@ -53,6 +53,16 @@ fn a_response_continues_any_earlier_one_on_any_model() {
 }
 
 #[test]
+fn a_short_request_cannot_call_up_more_than_a_long_one_may_hold() {
+    let mock = Mock::answering(&"word ".repeat(1 << 20)).lax();
+    let world = World::with(&mock, Api::Chat, "");
+    let client = world.key(&["k"]);
+    let first = client.post("responses", &json!({"input": "One"})).ok();
+    let input = vec![json!({"type": "item_reference", "id": first["output"][0]["id"]}); 100_000];
+    assert_contains(client.post("responses", &json!({"input": input})).fails(413), "64 MiB");
+}
+
+#[test]
 fn reasoning_that_a_provider_would_refuse_does_not_end_a_history_that_is_passed_through() {
     let mocks = [(); 2].map(|()| Mock::replying([Reply::text("Hello.").reasoning("Hm.")]));
     let world = World::with(&mocks[0], Api::Responses, "");
