@@ -342,6 +342,22 @@ fn a_steer_is_heard_at_the_next_step_also_when_the_answer_was_being_written() {
 }
 
 #[test]
+fn a_steer_that_a_cancelled_turn_never_heard_comes_before_the_next_message() {
+    let mock = Mock::replying([Reply::text("Hm").paused_by(&Gate::default()), Reply::text("ok")]);
+    let world = World::new(&mock);
+    world.ctl(&["send", "--detach", "-c", "a", "first"]).run().ok();
+    mock.wait_for(|_| true);
+    world.script("agentctl steer a stale && agentctl cancel a").run().ok();
+    world.send("a", "second");
+    let step = mock.last_step();
+    assert!(
+        matches!(step.texts("user")[..], ["first", "stale", note, "second"] if note.contains("cancelled")),
+        "{}",
+        step.text()
+    );
+}
+
+#[test]
 fn list_says_what_a_parked_turn_waits_for() {
     let mock = Mock::replying([Reply::error(429, "insufficient_quota", "No credit")]);
     let world = World::new(&mock);

@@ -76,6 +76,12 @@ impl Worker {
             ),
             Err(error) => Outcome::new(parking::status_of(&error), Some(format!("{error:#}"))),
         };
+        // One that came too late for a step belongs to this turn, and must not follow the next one's message.
+        if let Some(context) = &mut self.context
+            && context.catch_up().is_ok()
+        {
+            context.deliver_steers()?;
+        }
         if job.cancel.is_cancelled() {
             self.workbench.stop().await;
         }
