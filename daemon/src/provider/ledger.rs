@@ -55,13 +55,17 @@ impl Ledger {
 
     /// The totals from the day `since` on, oldest first.
     pub fn totals(&self, since: &str) -> io::Result<Vec<UsageRow>> {
+        let days = self.days()?.into_iter().filter(|day| day.as_str() >= since);
+        days.map(|day| fold(&self.file(&day))).collect::<io::Result<Vec<_>>>().map(|days| days.concat())
+    }
+
+    fn days(&self) -> io::Result<Vec<String>> {
         let mut days = Vec::new();
         for file in files::if_present(fs::read_dir(&self.folder))?.into_iter().flatten() {
             days.extend(file?.file_name().to_str().and_then(|name| name.strip_suffix(".jsonl")).map(String::from));
         }
         days.sort();
-        let days = days.iter().filter(|day| day.as_str() >= since);
-        days.map(|day| fold(&self.file(day))).collect::<io::Result<Vec<_>>>().map(|days| days.concat())
+        Ok(days)
     }
 
     /// Not synced: a power cut may cost the last few lines.
@@ -70,7 +74,7 @@ impl Ledger {
         let (_, file) = match &mut *today {
             Some(open) if open.0 == row.day => open,
             stale => {
-                if let Some((day, _)) = stale.take() {
+                if let Some(day) = self.days()?.pop().filter(|latest| *latest < row.day) {
                     let path = self.file(&day);
                     tokio::task::spawn_blocking(move || files::replace_durably(&path, &lines(&fold(&path)?)?));
                 }
