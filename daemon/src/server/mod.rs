@@ -53,6 +53,7 @@ pub fn run(launch: Launch) -> Result<()> {
         Config::load(&paths)?;
     }
     logging::start(&paths, launch)?;
+    memory::use_one_heap();
     // The daemon mostly waits, and each further thread costs memory.
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;

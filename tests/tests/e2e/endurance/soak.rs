@@ -12,6 +12,7 @@ fn faulty() -> Mock {
     let random = Mutex::new(seeded());
     let at_once = |reply: Reply| reply.header("retry-after-ms", "1");
     Mock::start(move |request| match random.lock().unwrap().u8(..20) {
+        _ if request.last().text.starts_with("hold") => Reply::text("Hm").paused_by(&Gate::default()),
         0..=2 => at_once(Reply::error(500, "server_error", "Oops")),
         3..=5 => at_once(Reply::error(429, "rate_limit_exceeded", "Slow down")),
         6 => Reply::text("Half").and_shell("true").broken_off(),
@@ -36,8 +37,10 @@ fn footprint(world: &World) -> [f64; 4] {
 #[test]
 fn a_faulty_provider_leaves_memory_descriptors_threads_and_logs_flat() {
     let mock = faulty();
-    let world = World::with(&mock, Api::Chat, "context_window = 8000\nmax_retries = 2");
-    world.ctl(&["daemon", "start"]).run().ok();
+    let world = World::with(&mock, Api::Chat, "context_window = 8000\nmax_retries = 2\nidle_timeout_secs = 3600");
+    // A turn that is near its window and never ends keeps the tokenizer, whose 45 MiB would come and go.
+    let mut holder = world.ctl(&["send", "--json", &"hold ".repeat(2000)]).start();
+    holder.wait_for_event("text_delta");
     let (pid, period) = (world.daemon_pid(), Duration::from_secs(rounds(2, 120) as u64));
     let mut footprints = Vec::new();
     for number in 0..rounds(3, 10) {
@@ -61,10 +64,9 @@ fn a_faulty_provider_leaves_memory_descriptors_threads_and_logs_flat() {
     }
     assert_eq!(world.daemon_pid(), pid);
     super::assert_no_panic(&world);
-    // The tokenizer comes and goes with the conversations that need it, and takes some 45 MiB.
     let (first, last) = (footprints[0], footprints[footprints.len() - 1]);
     assert!(
-        last[0] < first[0] + 60.0 && last[1] < first[1] + 20.0 && last[2] < first[2] + 10.0 && last[3] <= 4.0,
+        last[0] < first[0] + 12.0 && last[1] < first[1] + 20.0 && last[2] < first[2] + 10.0 && last[3] <= 4.0,
         "{footprints:?}"
     );
 }
