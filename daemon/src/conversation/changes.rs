@@ -51,7 +51,9 @@ impl Conversation {
         self.queue.lock().is_undoing = false;
 
         let Some((turn, files)) = undone?? else {
-            bail!("`{name}` has no such changes on record, so there is nothing to undo")
+            bail!(
+                "`{name}` has no such changes on record, so there is nothing to undo: `agentctl list` shows the other conversations"
+            )
         };
         let restored = files.iter().filter(|file| file.status == "restored").take(MAX_PATHS);
         self.append(Body::Undone { undone_turn: turn, paths: restored.map(|file| file.path.clone()).collect() })

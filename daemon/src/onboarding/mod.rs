@@ -74,9 +74,9 @@ impl Onboarding<'_> {
                 let is_accepted = matches!(failure.kind, Kind::Quota | Kind::RateLimit { .. });
                 let is_kept = is_new && failure.kind != Kind::Login && (is_accepted || !had_login);
                 let outcome = match (is_kept, had_login && is_new) {
-                    (true, _) => "The login is stored, but its test failed",
-                    (false, true) => "The previous login stays, since the new one failed its test",
-                    (false, false) => "Nothing is stored, since the test failed",
+                    (true, _) => "the login is stored, but its test failed",
+                    (false, true) => "the previous login stays, since the new one failed its test",
+                    (false, false) => "nothing is stored, since the test failed",
                 };
                 if is_kept {
                     draft.save()?;

@@ -52,7 +52,7 @@ fn continue_picks_this_folders_latest_conversation() {
     let mock = echoing();
     let world = World::new(&mock);
     world.write("elsewhere/file", "");
-    assert_contains(world.ctl(&["send", "--continue", "x"]).run().exits(2), "no conversation to continue");
+    assert_contains(world.ctl(&["send", "--continue", "x"]).run().exits(2), "no conversation yet");
     world.send("old", "old");
     world.send("new", "new");
     world.ctl(&["send", "-C", "../elsewhere", "script"]).run().ok();

@@ -115,11 +115,11 @@ fn a_wrong_key_is_refused_with_its_cause_and_the_previous_login_stays() {
     });
     let world = World::with(&mock, Api::Chat, "auth.kind = \"api-key\"\nmax_retries = 0");
     let login = |key| world.ctl(&["login", "mock", "--with-key"]).run_with_stdin(key);
-    assert_contains(login("sk-wrong-key").exits(3), "Nothing is stored");
+    assert_contains(login("sk-wrong-key").exits(3), "nothing is stored");
     login("sk-good-key").ok();
     for (key, code, cause) in [("sk-wrong-key", 3, "Incorrect API key: [key]"), ("sk-unlucky-key", 1, "Back soon")] {
         let stderr = login(key).exits(code);
-        ["The previous login stays", cause].iter().for_each(|part| assert_contains(&stderr, part));
+        ["the previous login stays", cause].iter().for_each(|part| assert_contains(&stderr, part));
         assert_eq!((token(&world, "mock").as_str(), world.state_files_holding(key).as_str()), ("sk-good-key", ""));
     }
     world.configure(&mock.provider_table("mock", Api::Chat));

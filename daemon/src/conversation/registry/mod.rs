@@ -233,9 +233,7 @@ impl Registry {
                 return self.open_id(state, id);
             }
         }
-        bail!(RpcError::invalid(
-            "this folder has no conversation to continue: name one, or start one with `agentctl send`"
-        ))
+        bail!(RpcError::invalid("this folder has no conversation yet: name one, or start one with `agentctl send`"))
     }
 
     fn open_name(&self, state: &mut State, name: &str) -> Result<Option<Arc<Conversation>>> {
