@@ -53,6 +53,15 @@ need_from_conda() {
     "$conda" create -q -y -p "$1" --override-channels -c conda-forge "$3" >&2
 }
 
+# need_from_pypi FOLDER REQUIREMENT...: in a virtual environment.
+need_from_pypi() {
+    [ "$(cat "$1/installed" 2>/dev/null)" = "${*:2}" ] && return
+    say "installing ${*:2} with pip into $1"
+    need_program python3 &&
+        python3 -m venv "$1" && "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}" &&
+        echo "${*:2}" >"$1/installed"
+}
+
 rust_version() { sed -n 's/^rust-version = "\(.*\)"/\1/p' "$(dirname "${BASH_SOURCE[0]}")/../Cargo.toml"; }
 
 # Puts a toolchain that is new enough on PATH, if one is installed.

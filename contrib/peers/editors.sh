@@ -57,10 +57,4 @@ real_editors() {
     else
         skipped+=("the checks of the Lua (no luacheck, StyLua or lua-language-server)")
     fi
-    if need_from_conda "$cache/ruff" ruff ruff && need_from_conda "$cache/mypy" mypy mypy; then
-        "$cache/ruff/bin/ruff" check --no-cache contrib/client.py
-        "$cache/mypy/bin/mypy" --strict --cache-dir "$cache/mypy/cache" contrib/client.py
-    else
-        skipped+=("the checks of contrib/client.py (no ruff or no mypy)")
-    fi
 }

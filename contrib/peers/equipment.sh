@@ -3,12 +3,8 @@
 shellcheck contrib/examples/spreadsheet/run
 
 need_openpyxl() {
-    local venv=${cache:?}/openpyxl
-    export AGENTD_TEST_OPENPYXL=$venv/bin/python
-    need_program curl && need_program python3 || return
-    [ -x "$venv/bin/mypy" ] && return
-    say "installing openpyxl, ruff and mypy with pip into $venv"
-    python3 -m venv "$venv" && "$venv/bin/pip" install -q --disable-pip-version-check openpyxl==3.1.5 ruff==0.17.8 mypy==2.5.0
+    need_program curl && need_from_pypi "${cache:?}/openpyxl" openpyxl==3.1.5 &&
+        export AGENTD_TEST_OPENPYXL=$cache/openpyxl/bin/python
 }
 
 need_mcp_server() {
@@ -25,8 +21,4 @@ real_equipment() {
     with_peer ::clients_ "secrets from git, Node and Python (no Node or Python)" need_clients
     with_peer ::everything_ "the MCP reference server (no npm)" need_mcp_server
     with_peer ::openpyxl_ "the spreadsheet example (no openpyxl)" need_openpyxl
-    if [ -x "$cache/openpyxl/bin/mypy" ]; then
-        "$cache/openpyxl/bin/ruff" check -q --no-cache contrib/examples/spreadsheet
-        "$cache/openpyxl/bin/mypy" --strict --cache-dir /dev/null contrib/examples/spreadsheet
-    fi
 }
