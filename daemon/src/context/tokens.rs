@@ -41,16 +41,26 @@ const USUAL_BYTES_PER_TOKEN: u64 = 4;
 #[derive(Clone)]
 pub struct Counter {
     /// Without it, counts are guesses from the number of bytes.
-    tokenizer: Option<Arc<CoreBPE>>,
+    tokenizer: Option<Arc<Tokenizer>>,
     /// That model's tokens for each of ours.
     ratio: f64,
 }
 
 /// Measures one conversation's prompts, and holds the tokenizer once they need it.
 pub struct Meter {
-    tokenizer: Option<Arc<CoreBPE>>,
-    loading: Option<JoinHandle<Result<Arc<CoreBPE>>>>,
+    tokenizer: Option<Arc<Tokenizer>>,
+    loading: Option<JoinHandle<Result<Arc<Tokenizer>>>>,
     ratio: f64,
+}
+
+/// Freeing one takes 35 ms, which no turn should wait for.
+struct Tokenizer(Option<CoreBPE>);
+
+impl Drop for Tokenizer {
+    fn drop(&mut self) {
+        let ranks = self.0.take();
+        let _ = std::thread::Builder::new().spawn(move || drop(ranks));
+    }
 }
 
 impl Meter {
@@ -125,10 +135,11 @@ impl Meter {
 }
 
 /// One copy for all conversations, freed when the last of them lets go.
-fn shared_tokenizer() -> Result<Arc<CoreBPE>> {
-    static SHARED: Mutex<Weak<CoreBPE>> = Mutex::new(Weak::new());
+fn shared_tokenizer() -> Result<Arc<Tokenizer>> {
+    static SHARED: Mutex<Weak<Tokenizer>> = Mutex::new(Weak::new());
     let mut shared = SHARED.lock();
-    let tokenizer = shared.upgrade().map_or_else(|| tiktoken_rs::o200k_base().map(Arc::new), Ok)?;
+    let tokenizer =
+        shared.upgrade().map_or_else(|| tiktoken_rs::o200k_base().map(|ranks| Arc::new(Tokenizer(Some(ranks)))), Ok)?;
     *shared = Arc::downgrade(&tokenizer);
     Ok(tokenizer)
 }
@@ -174,7 +185,9 @@ impl Counter {
     }
 
     fn count(&self, text: &str) -> u64 {
-        let Some(tokenizer) = &self.tokenizer else { return text.len() as u64 / USUAL_BYTES_PER_TOKEN };
+        let Some(Tokenizer(Some(tokenizer))) = self.tokenizer.as_deref() else {
+            return text.len() as u64 / USUAL_BYTES_PER_TOKEN;
+        };
         let stride = text.len().div_ceil(SLICE_BYTES * MAX_COUNTED_SLICES).max(1);
         let counts = text::slices(text, SLICE_BYTES).step_by(stride).map(|slice| tokenizer.count_ordinary(slice));
         (counts.sum::<usize>() * stride) as u64
