@@ -3,14 +3,13 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fmt::Display,
-    fs,
     net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use agentd_protocol::{method::Env, rpc::RpcError};
+use agentd_protocol::{method::Env, paths::read_small_file, rpc::RpcError};
 use parking_lot::Mutex;
 use reqwest::{Certificate, Client, NoProxy, Url, redirect};
 use serde::{Deserialize, Serialize};
@@ -210,7 +209,7 @@ impl Proxy {
 
 fn read_roots(file: &Path) -> Result<Vec<Certificate>, String> {
     const DER_SEQUENCE: [u8; 2] = [0x30, 0x82];
-    let bytes = fs::read(file).map_err(|error| error.to_string())?;
+    let bytes = read_small_file(file).map_err(|error| error.to_string())?;
     let roots = match bytes.starts_with(&DER_SEQUENCE) {
         true => Certificate::from_der(&bytes).map(|root| vec![root]),
         false => Certificate::from_pem_bundle(&bytes),

@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::File,
-    io,
+    io::{self, Read},
     os::fd::AsRawFd,
     path::{self, Path, PathBuf},
 };
@@ -88,4 +88,14 @@ impl Paths {
 
 fn user_home() -> Option<PathBuf> {
     BaseDirs::new().map(|folders| folders.home_dir().to_owned())
+}
+
+/// Reads a schema, a key or certificates, whose path may be that of something far larger by mistake.
+pub fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
+    const MAX_BYTES: usize = 16 << 20;
+    let mut bytes = Vec::new();
+    match File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? {
+        0..=MAX_BYTES => Ok(bytes),
+        _ => Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20))),
+    }
 }

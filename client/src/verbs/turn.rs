@@ -1,7 +1,7 @@
 //! What `send`, `resume` and `chat` share.
 
 use std::{
-    env, fs,
+    env,
     path::{self, Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -10,7 +10,7 @@ use std::{
 use agentd_protocol::{
     entry::{GitAccess, Permits, SandboxMode, Terms},
     method::{Submit, Target},
-    paths::Paths,
+    paths::{Paths, read_small_file},
     rpc::RpcError,
 };
 use anyhow::{Context, Result};
@@ -172,7 +172,7 @@ pub fn fresh_key() -> String {
 
 fn read_schema(file: &Path) -> Result<Value, RpcError> {
     let problem = |problem| RpcError::invalid(format!("cannot use {} as a schema: {problem}", file.display()));
-    let bytes = fs::read(file).map_err(|error| problem(error.to_string()))?;
+    let bytes = read_small_file(file).map_err(|error| problem(error.to_string()))?;
     let schema: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
         .map_err(|error| problem(format!("it is not JSON ({error})")))?;
     if schema.is_object() { Ok(schema) } else { Err(problem("it is not a JSON object".into())) }

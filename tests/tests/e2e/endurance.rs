@@ -5,6 +5,7 @@
 mod damage;
 mod fuzz;
 mod kills;
+mod limits;
 mod soak;
 
 use agentd_tests::*;

@@ -3,14 +3,15 @@
 mod folders;
 mod iam;
 
-use std::fs;
-
-use agentd_protocol::rpc::RpcError;
+use agentd_protocol::{paths::read_small_file, rpc::RpcError};
 use anyhow::{Context, Result, bail};
 
 pub use self::iam::Identity;
 use super::{Attempt, Grant, Login, command::Helper, key, oauth};
-use crate::config::{Auth, Flow, HttpUrl};
+use crate::{
+    config::{Auth, Flow, HttpUrl},
+    text,
+};
 
 /// `yc` does not say when its token expires, and Yandex advises asking hourly.
 const YC_LIFETIME_SECS: u32 = 3600;
@@ -119,8 +120,9 @@ async fn key_file(attempt: &Attempt<'_>) -> Result<String> {
     }
     let instead = format!("run `agentctl login {} --with-key < key.json`", attempt.provider.name);
     let path = attempt.path(&attempt.dialog.ask("The key file's path", &instead).await?);
-    Ok(fs::read_to_string(&path)
-        .map_err(|error| RpcError::invalid(format!("cannot read {}: {error}", path.display())))?)
+    let bytes = read_small_file(&path)
+        .map_err(|error| RpcError::invalid(format!("cannot read {}: {error}", path.display())))?;
+    Ok(text::decode_file(&bytes))
 }
 
 /// Its refresh token is of no use: a reissued token counts as new, and is refused.
