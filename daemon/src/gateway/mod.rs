@@ -29,7 +29,10 @@ use agentd_protocol::{
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
 use self::{
     catalog::{Catalog, Shelf},
@@ -46,6 +49,9 @@ use crate::{
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
+/// With nothing running, a sweep only frees what has expired and is hidden already.
+const IDLE_SWEEP_INTERVAL: Duration = Duration::from_secs(60 * 60);
+
 pub struct Gateway {
     services: Arc<Services>,
     registry: Arc<Registry>,
@@ -54,6 +60,8 @@ pub struct Gateway {
     server: Mutex<Option<Server>>,
     running: responses::Running,
     containers: hosted::Containers,
+    /// Notified at each request and each new key.
+    used: Notify,
 }
 
 /// A request's key, and what it may reach.
@@ -76,6 +84,7 @@ impl Gateway {
             server: Mutex::default(),
             running: Default::default(),
             containers: Default::default(),
+            used: Notify::new(),
         });
         if let Err(error) = inherited.map(|listener| gateway.adopt(listener)).transpose().and_then(|_| gateway.status())
         {
@@ -98,6 +107,7 @@ impl Gateway {
 
     pub fn add_key(self: &Arc<Self>, request: AddKey) -> Result<NewKey> {
         models::check(&*self.config()?, &request.rights)?;
+        self.used.notify_one();
         Ok(NewKey { url: self.listen()?, key: self.keys.add(request)? })
     }
 
@@ -172,6 +182,9 @@ impl Gateway {
             self.services.released.notify_one();
             if let Err(error) = self.sweep().await {
                 tracing::warn!("cannot delete the gateway's expired objects: {error:#}");
+            }
+            if self.services.workers.is_empty() && self.containers.is_empty() && !self.has_running_tool() {
+                let _ = timeout(IDLE_SWEEP_INTERVAL, self.used.notified()).await;
             }
         }
     }

@@ -151,6 +151,10 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = StatusCode;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
-        parts.extensions.remove().ok_or(StatusCode::UNAUTHORIZED)
+        parts
+            .extensions
+            .remove::<Self>()
+            .inspect(|caller| caller.gateway.used.notify_one())
+            .ok_or(StatusCode::UNAUTHORIZED)
     }
 }

@@ -55,6 +55,10 @@ pub struct Container {
 }
 
 impl Containers {
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     /// Stops those that are gone from the catalog, and keeps those that a request is using from expiring.
     pub async fn stop_unused(&self, catalog: &Catalog) -> Result<()> {
         let all: Vec<_> = self.0.lock().values().cloned().collect();
