@@ -81,7 +81,7 @@ impl Outfitting<'_> {
         }
         let Services { stock, paths, .. } = &*self.conversation.services;
         let env = self.job.unstored.get().map(|unstored| unstored.env.clone()).unwrap_or_default();
-        let surroundings = mcp::Surroundings::new(env, paths, self.policy.writable());
+        let surroundings = mcp::Surroundings::new(env, paths, self.policy.writable(), self.policy.umask);
         let (tools, notices) = self.workbench.mcp_servers.offer(servers, surroundings, &stock.mcp_tools).await;
         self.context.tools = Tools::new([&self.context.tools[..], &tools].concat());
         self.notify(notices)

@@ -16,6 +16,7 @@ use rmcp::{
         StreamableHttpClientTransport, TokioChildProcess, streamable_http_client::StreamableHttpClientTransportConfig,
     },
 };
+use rustix::fs::Mode;
 use serde_json::{Map, Value, json};
 use tokio::{
     io::AsyncReadExt,
@@ -46,6 +47,7 @@ pub struct Surroundings {
     home: PathBuf,
     /// What commands can write to, and so is not searched for programs.
     writable: Vec<PathBuf>,
+    umask: u32,
 }
 
 pub struct Session {
@@ -55,8 +57,8 @@ pub struct Session {
 }
 
 impl Surroundings {
-    pub fn new(client: Env, paths: &Paths, writable: Vec<PathBuf>) -> Self {
-        Self { client, home: paths.user_home.clone().unwrap_or_else(|| "/".into()), writable }
+    pub fn new(client: Env, paths: &Paths, writable: Vec<PathBuf>, umask: u32) -> Self {
+        Self { client, home: paths.user_home.clone().unwrap_or_else(|| "/".into()), writable, umask }
     }
 
     /// With the sender's variables in place of `${NAME}`.
@@ -91,6 +93,16 @@ impl Surroundings {
         let mut command = Command::new(path);
         command.args(&server.args).env_clear().envs(variables);
         command.current_dir(self.resolve(server.cwd.as_deref().unwrap_or("~".as_ref())));
+        let umask = Mode::from_raw_mode(self.umask as _);
+        let set_umask = move || {
+            rustix::process::umask(umask);
+            Ok(())
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: between fork and exec it makes one system call, which takes no lock and allocates nothing.
+        unsafe {
+            command.pre_exec(set_umask)
+        };
         Ok(command)
     }
 }

@@ -93,7 +93,7 @@ impl Api {
             .map(PathBuf::from)
             .filter(|folder| self.services.paths.user_home.as_ref().is_none_or(|home| !home.starts_with(folder)));
         let surroundings =
-            mcp::Surroundings::new(request.env.clone(), &self.services.paths, writable.into_iter().collect());
+            mcp::Surroundings::new(request.env.clone(), &self.services.paths, writable.into_iter().collect(), 0o077);
         let server = mcp::Server::new(name, settings, surroundings.into(), cache);
         let (tools, problem) =
             server.tools().await.map_or_else(|error| (Vec::new(), Some(format!("{error:#}"))), |tools| (tools, None));

@@ -15,7 +15,7 @@ while read -r line; do
     *tools/list*) result='{"tools":[{"name":"say.it","inputSchema":{"type":"object"}},{"name":"hang","inputSchema":{}},{"name":"die","inputSchema":{}}]}' ;;
     *'"hang"'*) touch hanging; sleep 600 ;;
     *'"die"'*) exit ;;
-    *) result='{"content":[{"type":"text","text":"said '"${line//[\"\\]/} [$GIVEN$OTHER]"'"}]}' ;;
+    *) result='{"content":[{"type":"text","text":"said '"${line//[\"\\]/} [$GIVEN$OTHER] $(umask)"'"}]}' ;;
     esac
     echo "{\"jsonrpc\":\"2.0\",\"id\":${BASH_REMATCH[1]},\"result\":$result}"
 done"#;
@@ -67,6 +67,13 @@ fn a_server_starts_only_to_be_listed_once_and_to_be_called() {
     ["name:say.it", "arguments:{word:hi}", " [a-b]"].iter().for_each(|part| assert_contains(&said, part));
     assert_eq!(world.read("home/starts").lines().count(), 2);
     wait_until_stopped(&world);
+}
+
+#[test]
+fn a_server_makes_its_files_with_the_senders_umask() {
+    let mock = caller();
+    let world = with_server(&mock, "trust = true");
+    assert_contains(world.script("umask 027; agentctl send mcp__s__say_it").run().ok(), " 0027");
 }
 
 #[test]
