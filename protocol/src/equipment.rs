@@ -87,8 +87,3 @@ pub struct Produced {
 pub fn spool_folder(paths: &Paths) -> PathBuf {
     paths.state_dir.join("spool")
 }
-
-pub fn human_size(bytes: u64) -> String {
-    let unit = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")].into_iter().find(|(size, _)| bytes as f64 >= *size);
-    unit.map_or_else(|| format!("{bytes} B"), |(size, name)| format!("{:.1} {name}", bytes as f64 / size))
-}

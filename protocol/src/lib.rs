@@ -8,6 +8,7 @@ pub mod paths;
 pub mod prompt;
 pub mod rpc;
 pub mod schema;
+pub mod text;
 
 /// Changes only when a client of the previous version would misread the daemon.
 pub const PROTOCOL_VERSION: u32 = 1;

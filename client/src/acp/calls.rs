@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use agentd_protocol::entry::{Call, ToolResult};
+use agentd_protocol::{
+    entry::{Call, ToolResult},
+    text::fenced,
+};
 use serde_json::{Value, json};
 
 use super::editor::text_block;
@@ -43,7 +46,7 @@ pub fn finished(result: &ToolResult, workspace: &Path) -> Value {
 }
 
 pub fn code(text: &str) -> Value {
-    json!({"type": "content", "content": text_block(&(render::fenced("", text) + "\n"))})
+    json!({"type": "content", "content": text_block(&(fenced("", text) + "\n"))})
 }
 
 /// The `content` and `locations` of these unified diffs. One that is cut short or binary is shown as text.

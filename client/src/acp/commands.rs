@@ -5,6 +5,7 @@ use std::thread;
 use agentd_protocol::{
     method::{Cancel, Compact, Diff, Pins, Report, SkillInfo, Undo},
     paths::Paths,
+    text::fenced,
 };
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -15,8 +16,7 @@ use super::{
 };
 use crate::{
     connection::{self, Connection},
-    render::{self, fenced},
-    verbs,
+    render, verbs,
 };
 
 pub struct Command {

@@ -7,11 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use agentd_protocol::equipment::{InputFile, McpServer};
+use agentd_protocol::{
+    equipment::{InputFile, McpServer},
+    text::fenced,
+};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
-
-use crate::render::fenced;
 
 /// Where a session works, and with which of the editor's servers.
 #[derive(Deserialize)]

@@ -6,10 +6,11 @@ use std::{
 };
 
 use agentd_protocol::{
-    equipment::{InputFile, human_size, spool_folder},
+    equipment::{InputFile, spool_folder},
     method::{GetFiles, ListFiles, PutFiles},
     paths::Paths,
     rpc::RpcError,
+    text::human_size,
 };
 use anyhow::{Context, Result};
 use clap::Subcommand;

@@ -8,8 +8,8 @@ use std::{io, time::Duration};
 use agentd_protocol::{
     approval::Answer,
     entry::{Author, Body, Entry, Outcome, Status, ToolResult, Usage},
-    equipment::human_size,
     method::{Changes, Delta, Receipt},
+    text::human_size,
 };
 
 use self::{json::Json, plain::Plain};
@@ -108,12 +108,6 @@ pub fn changed(paths: &[String], count: usize) -> String {
 /// A line for each file, with what became of it.
 pub fn statuses(changes: &Changes) -> String {
     changes.files.iter().map(|file| format!("{} {}\n", file.status, file.path)).collect()
-}
-
-/// A Markdown code block that nothing in `text` can end.
-pub fn fenced(language: &str, text: &str) -> String {
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
 }
 
 /// Adds to a text of which only the end is kept.

@@ -2,15 +2,12 @@ use agentd_protocol::{
     entry::{Body, Entry, Status},
     method::{Export, Read},
     paths::Paths,
+    text::fenced,
 };
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use crate::{
-    connection::Connection,
-    render::{self, fenced},
-    terminal,
-};
+use crate::{connection::Connection, render, terminal};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use agentd_protocol::{equipment::human_size, method::Prune, paths::Paths};
+use agentd_protocol::{method::Prune, paths::Paths, text::human_size};
 use anyhow::Result;
 use clap::Args;
 

@@ -7,10 +7,7 @@ use agentd_protocol::{
 };
 use serde_json::Value;
 
-use crate::{
-    config::Api,
-    provider::{Model, Schema},
-};
+use crate::provider::{Model, Schema};
 
 const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
@@ -30,11 +27,9 @@ pub fn check(terms: &Terms) -> Result<(), RpcError> {
         .map_err(|problem| RpcError::invalid(format!("the schema is not valid: {problem}")))
 }
 
-/// Most servers enforce a schema with a grammar that leaves no room for a call. So while the model
-/// `may_call`, it goes only to those that are known to allow both.
 pub fn options(terms: &Terms, model: &Model, may_call: bool) -> Options {
-    let allows_both = matches!(model.provider.api, Api::Responses | Api::Messages);
-    let schema = terms.schema.as_ref().filter(|schema| schema["type"] == "object" && (allows_both || !may_call));
+    let is_enforceable = !may_call || model.calls_under_a_schema();
+    let schema = terms.schema.as_ref().filter(|schema| schema["type"] == "object" && is_enforceable);
     let format =
         schema.map(|schema| Format { name: "answer".into(), schema: Some(schema.clone()), strict: is_strict(schema) });
     Options { effort: terms.effort.clone(), format, ..Options::default() }

@@ -94,6 +94,11 @@ impl Model {
         self.quirks.images
     }
 
+    /// Most servers enforce a schema with a grammar that leaves no room for a tool call.
+    pub fn calls_under_a_schema(&self) -> bool {
+        matches!(self.provider.api, Api::Responses | Api::Messages)
+    }
+
     /// Whether the model is known to need more than a request in its own dialect, passed on as it came.
     pub fn repairs_apply(&self) -> bool {
         let quirks = &self.quirks;

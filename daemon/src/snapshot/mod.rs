@@ -22,7 +22,10 @@ use tokio::{sync::SetOnce, task::spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use self::cache::Snapshot;
-pub use self::changes::Recorded;
+pub use self::{
+    changes::Recorded,
+    walk::{MAX_RULES_BYTES, parse_rules},
+};
 use crate::{files, sandbox::Policy};
 
 /// Follows one turn.

@@ -24,7 +24,7 @@ pub const MAX_FILES: usize = 200_000;
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_TOTAL_BYTES: u64 = 512 << 20;
 const MAX_DEPTH: usize = 64;
-const MAX_RULES_BYTES: usize = 1 << 20;
+pub const MAX_RULES_BYTES: usize = 1 << 20;
 
 /// Some file systems keep times no finer than this.
 const SETTLING_SECS: i64 = 2;
@@ -181,7 +181,8 @@ impl Walk<'_> {
     }
 }
 
-fn parse_rules(folder: &Path, rules: &[u8]) -> Option<Gitignore> {
+/// A folder's `.gitignore`.
+pub fn parse_rules(folder: &Path, rules: &[u8]) -> Option<Gitignore> {
     let mut builder = GitignoreBuilder::new(folder);
     // git skips a line that it cannot read, too.
     text::decode_file(rules).lines().for_each(|line| drop(builder.add_line(None, line)));

@@ -2,9 +2,9 @@
 
 use agentd_protocol::{
     entry::{Body, Section},
-    equipment::human_size,
     method::Source,
     prompt::Image,
+    text::{fenced, human_size},
 };
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -117,10 +117,8 @@ impl Outfitting<'_> {
             )])?;
         }
         attachment.room -= content.start.len() as u64;
-        // Longer than any run in the text, which therefore cannot close it.
-        let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or_default().max(2) + 1);
         let part = if content.is_whole() { "The" } else { "The start of the" };
-        attachment.texts.push(format!("{part} user's file {name}:\n{fence}\n{}\n{fence}", text.trim_end()));
+        attachment.texts.push(format!("{part} user's file {name}:\n{}", fenced("", text.trim_end())));
         Ok(())
     }
 

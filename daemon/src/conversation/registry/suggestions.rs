@@ -9,11 +9,15 @@ use std::{
 
 use agentd_protocol::{entry::Body, paths::Paths};
 use anyhow::Result;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::gitignore::Gitignore;
 use tokio::task::spawn_blocking;
 
 use super::{Registry, Workspace};
-use crate::{sandbox::Hidden, store::Log, text};
+use crate::{
+    sandbox::Hidden,
+    snapshot::{MAX_RULES_BYTES, parse_rules},
+    store::Log,
+};
 
 /// How far back recent prompts are looked for, in all of a workspace's conversations together.
 const MAX_ENTRIES_READ: usize = 3000;
@@ -22,7 +26,6 @@ const MAX_ENTRIES_READ: usize = 3000;
 const MAX_PROMPT_BYTES: usize = 4000;
 
 const MAX_FILES: usize = 200_000;
-const MAX_RULES_BYTES: usize = 1 << 20;
 
 impl Registry {
     /// Read from the logs, so that no second copy of a message outlives its conversation.
@@ -58,9 +61,7 @@ fn walk(root: &Path, paths: &Paths) -> Vec<String> {
     let mut folders = VecDeque::from([(String::new(), Vec::<Rc<Gitignore>>::new())]);
     while let Some((folder, mut rules)) = folders.pop_front() {
         if let Ok(bytes) = hidden.read_beneath(root, &format!("{folder}.gitignore"), MAX_RULES_BYTES) {
-            let mut builder = GitignoreBuilder::new(root.join(&folder));
-            text::decode_file(&bytes).lines().for_each(|line| drop(builder.add_line(None, line)));
-            rules.extend(builder.build().map(Rc::new));
+            rules.extend(parse_rules(&root.join(&folder), &bytes).map(Rc::new));
         }
         let start = found.len();
         for child in fs::read_dir(root.join(&folder)).into_iter().flatten().flatten().take(MAX_FILES - start) {
