@@ -10,6 +10,7 @@ use agentd_protocol::{
     entry::Seq,
     equipment::InputFile,
     method::{Compact, Fork, Rename, Target, WindowOf},
+    prompt::EFFORTS,
 };
 use anyhow::{Context, Result, bail, ensure};
 use clap::CommandFactory;
@@ -18,7 +19,6 @@ use super::{Chat, Done, Link};
 use crate::{
     completions::Choice,
     connection::{self, Connection},
-    verbs::turn::EFFORTS,
     view::{self, Line, Look},
 };
 

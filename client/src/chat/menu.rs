@@ -2,14 +2,13 @@
 
 use std::{collections::HashMap, path::Path};
 
-use agentd_protocol::{method::WorkspaceFiles, paths::Paths};
+use agentd_protocol::{method::WorkspaceFiles, paths::Paths, prompt::EFFORTS};
 use anyhow::Result;
 
 use super::commands;
 use crate::{
     completions::{self, Choice},
     connection,
-    verbs::turn::EFFORTS,
     view::{Line, Look},
 };
 

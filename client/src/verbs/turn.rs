@@ -11,6 +11,7 @@ use agentd_protocol::{
     entry::{GitAccess, Permits, SandboxMode, Terms},
     method::{Submit, Target},
     paths::{Paths, read_small_file},
+    prompt::EFFORTS,
     rpc::RpcError,
 };
 use anyhow::{Context, Result};
@@ -24,8 +25,6 @@ use crate::{
     render::{self, Message, Renderer},
     terminal,
 };
-
-pub const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 #[derive(Args)]
 pub struct Destination {

@@ -53,7 +53,7 @@ pub struct Meter {
     ratio: f64,
 }
 
-/// Freeing one takes 35 ms, which no turn should wait for.
+/// It is freed on a thread of its own, since it holds several allocations for each of 200,000 tokens.
 struct Tokenizer(Option<CoreBPE>);
 
 impl Drop for Tokenizer {

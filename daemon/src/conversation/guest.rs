@@ -23,7 +23,7 @@ use crate::{
     provider::{Message, Model, Prompt, Tools},
     sandbox::Policy,
     store::Log,
-    tools::{self, Workbench},
+    tools::{self, SHELL, Workbench},
 };
 
 /// No grant can be for it, since no conversation can have this name.
@@ -31,7 +31,6 @@ const NAME: &str = "(guest)";
 
 /// A guest has no `process` tool, so a command cannot be left to run on.
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
-const SHELL: &str = "shell";
 const SHELL_PARAMETERS: [&str; 3] = ["command", "timeout_ms", "max_output_length"];
 
 #[derive(Clone)]

@@ -2,14 +2,12 @@
 
 use agentd_protocol::{
     entry::Terms,
-    prompt::{Format, Options},
+    prompt::{EFFORTS, Format, Options},
     rpc::RpcError,
 };
 use serde_json::Value;
 
 use crate::provider::{Model, Schema};
-
-const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 /// It is part of the prompt.
 const MAX_SCHEMA_BYTES: usize = 256 << 10;

@@ -20,7 +20,11 @@ mod page;
 mod responses;
 mod server;
 
-use std::{net::TcpListener, sync::Arc, time::Duration};
+use std::{
+    net::TcpListener,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use agentd_protocol::{
     method::{AddKey, DescribeEndpoint, Endpoint, GatewayInfo, NewKey},
@@ -215,7 +219,10 @@ fn new_id(prefix: &str) -> String {
     format!("{prefix}_{}", hex::encode(bytes))
 }
 
-/// Seconds since the Unix epoch.
 fn now() -> u64 {
-    crate::clock::now() / 1000
+    unix_secs(SystemTime::now())
+}
+
+fn unix_secs(time: SystemTime) -> u64 {
+    crate::clock::unix_millis(time) / 1000
 }

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-pub use self::workbench::Workbench;
+pub use self::{shell::NAME as SHELL, workbench::Workbench};
 use crate::{
     provider::Tools,
     sandbox::Policy,

@@ -9,7 +9,6 @@ use std::{
     io,
     os::unix::ffi::OsStrExt,
     path::PathBuf,
-    time::UNIX_EPOCH,
 };
 
 use axum::{
@@ -29,7 +28,7 @@ use super::{
 };
 use crate::{
     equipment::files::{alternatives, tree},
-    gateway::{Caller, delivery::Json, error::ApiError, fields::Fields, page::Page},
+    gateway::{Caller, delivery::Json, error::ApiError, fields::Fields, page::Page, unix_secs},
     sandbox::beneath,
 };
 
@@ -93,7 +92,7 @@ impl Container {
             "container_id": self.id,
             "path": self.computer.policy.data_folder().join(path).to_string_lossy(),
             "bytes": metadata.len(),
-            "created_at": metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
+            "created_at": unix_secs(metadata.modified()?),
             "source": if self.mark(path).exists() { "user" } else { "assistant" },
         }))
     }

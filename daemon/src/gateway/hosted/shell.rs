@@ -25,9 +25,9 @@ use crate::{
         narrator::Narrator,
     },
     provider::{Failure, Item, Kind, Message, Observer, Prompt, Tools},
+    tools::SHELL,
 };
 
-const SHELL: &str = "shell";
 const MAX_NAMED_FILES: usize = 50;
 
 /// Of one command. Its item holds the head and the tail in any case.

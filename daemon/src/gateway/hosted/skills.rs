@@ -1,6 +1,6 @@
 //! `/v1/skills`. Each skill has a library to itself, since two may have one name.
 
-use std::{fs, time::UNIX_EPOCH};
+use std::fs;
 
 use axum::{
     extract::{Path, Request},
@@ -22,6 +22,7 @@ use crate::{
         fields::Fields,
         new_id, now,
         page::Page,
+        unix_secs,
     },
 };
 
@@ -73,7 +74,7 @@ impl<'a> Stored<'a> {
     }
 
     fn show(&self, skill: &Skill) -> Result<Value, ApiError> {
-        let created_at = skill.folder.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let created_at = unix_secs(skill.folder.metadata()?.modified()?);
         Ok(json!({
             "id": format!("{}_v{}", self.id, number(skill)), "object": "skill.version", "skill_id": self.id,
             "version": number(skill), "created_at": created_at, "name": self.name, "description": skill.manifest.description,
