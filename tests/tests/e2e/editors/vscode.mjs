@@ -12,10 +12,15 @@ const agentctl = (...words) => execFileSync("agentctl", words, { stdio: "pipe", 
 
 async function startServer() {
   const data = resolve("../code");
-  mkdirSync(`${data}/User`, { recursive: true });
-  const settings = {
-    // The extensions get a login shell's PATH.
+  const configure = (scope, settings) => {
+    mkdirSync(`${data}/${scope}`, { recursive: true });
+    writeFileSync(`${data}/${scope}/settings.json`, JSON.stringify(settings));
+  };
+  // The extensions get a login shell's PATH. A server keeps settings of the machine's scope in a file of their own.
+  configure("Machine", {
     "agentd.agentctl": execFileSync("sh", ["-c", "command -v agentctl"], { encoding: "utf8" }).trim(),
+  });
+  configure("User", {
     "chat.disableAIFeatures": true,
     "extensions.autoCheckUpdates": false,
     "json.schemaDownload.enable": false,
@@ -23,8 +28,7 @@ async function startServer() {
     "window.autoDetectColorScheme": true,
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "workbench.startupEditor": "none",
-  };
-  writeFileSync(`${data}/User/settings.json`, JSON.stringify(settings));
+  });
   const env = { ...process.env, PATH: `${dirname(process.execPath)}:${process.env.PATH}`, EXTENSIONS_GALLERY: "{}" };
   const folders = ["--user-data-dir", data, "--extensions-dir", `${data}/extensions`];
   execFileSync(codeServer, [...folders, "--install-extension", vsix], { env, stdio: "pipe" });
