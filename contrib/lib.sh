@@ -42,7 +42,7 @@ need_program() {
 
 find_conda() { command -v micromamba || command -v mamba || command -v conda; }
 
-# need_from_conda FOLDER PROGRAM SPEC: from conda-forge, as FOLDER/bin/PROGRAM.
+# need_from_conda FOLDER PROGRAM SPEC...: from conda-forge, as FOLDER/bin/PROGRAM.
 need_from_conda() {
     local conda
     [ -x "$1/bin/$2" ] && return
@@ -50,7 +50,7 @@ need_from_conda() {
     say "installing $2 from conda-forge into $1"
     # What an interrupted run has left would stop this one.
     rm -rf "$1"
-    "$conda" create -q -y -p "$1" --override-channels -c conda-forge "$3" >&2
+    "$conda" create -q -y -p "$1" --override-channels -c conda-forge "${@:3}" >&2
 }
 
 # need_from_pypi FOLDER REQUIREMENT...: in a virtual environment.
@@ -60,6 +60,14 @@ need_from_pypi() {
     need_program python3 &&
         python3 -m venv "$1" && "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}" &&
         echo "${*:2}" >"$1/installed"
+}
+
+# need_pi FOLDER: the peer pi in FOLDER/pi, and its Node in FOLDER/node.
+need_pi() {
+    need_from_conda "$1/node" node nodejs=22 || return
+    [ -d "$1/pi/node_modules/.bin" ] ||
+        PATH=$1/node/bin:$PATH npm install --silent --no-audit --no-fund --no-update-notifier --ignore-scripts \
+            --prefix "$1/pi" @earendil-works/pi-coding-agent@1.11.0
 }
 
 rust_version() { sed -n 's/^rust-version = "\(.*\)"/\1/p' "$(dirname "${BASH_SOURCE[0]}")/../Cargo.toml"; }

@@ -14,7 +14,7 @@ use crate::render;
 pub fn started(call: &Call) -> Value {
     let kind = match call.name.as_str() {
         "shell" | "process" => "execute",
-        "edit" => "edit",
+        "edit" | "write" => "edit",
         "recall" => "search",
         _ => "other",
     };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Error, ErrorKind, command, gigachat, key, oauth, yandex};
 use crate::{
     clock::now,
-    config::{AuthKind, Provider},
+    config::{AuthKind, Provider, ToolSupport},
     http::{Network, Route},
 };
 
@@ -57,7 +57,6 @@ pub struct LocalModel {
     /// Absent where the user's own Ollama serves the model.
     pub program: Option<PathBuf>,
     pub name: String,
-    pub has_tools: bool,
 }
 
 /// Times are milliseconds since the Unix epoch: the monotonic clock stands still while a machine sleeps.
@@ -117,8 +116,10 @@ impl Login {
             Grant::Oauth(_) => "OAuth".into(),
             Grant::Yandex(identity) => identity.describe(),
             Grant::Gigachat(key) => format!("authorization key, {}", key.scope),
-            Grant::Local(LocalModel { name, has_tools: true, .. }) => name.clone(),
-            Grant::Local(LocalModel { name, .. }) => format!("{name}, chat only: it runs without tools"),
+            Grant::Local(LocalModel { name, .. }) if provider.quirks(name).tools == ToolSupport::None => {
+                format!("{name}, chat only: it runs without tools")
+            }
+            Grant::Local(LocalModel { name, .. }) => name.clone(),
             Grant::Damaged => "damaged".into(),
         };
         let folder = self.folder_for(provider).map(|folder| format!("folder {folder}"));

@@ -4,7 +4,7 @@ use agentd_protocol::{paths::Paths, rpc::RpcError};
 use anyhow::{Context, Result};
 use toml_edit::{DocumentMut, Item, Table, Value};
 
-use super::Config;
+use super::{Config, ToolSupport};
 use crate::files;
 
 pub struct Draft {
@@ -27,6 +27,11 @@ impl Draft {
     pub fn set(&mut self, provider: &str, key: &str, value: impl Into<Value>) {
         let path = ["providers", provider].into_iter().chain(key.split('.'));
         self.changes.push((path.map(String::from).collect(), value.into()));
+    }
+
+    pub fn set_tool_support(&mut self, provider: &str, model: &str, way: ToolSupport) {
+        let path = ["providers", provider, "models", model, "quirks", "tools"];
+        self.changes.push((path.map(String::from).into(), way.to_string().into()));
     }
 
     pub fn set_list<'a>(&mut self, provider: &str, key: &str, words: impl IntoIterator<Item = &'a str>) {

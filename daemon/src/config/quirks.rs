@@ -1,5 +1,7 @@
 //! The ways in which models differ, as settings. Nothing else in the daemon asks who a provider is.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -10,6 +12,7 @@ use super::Api;
 #[serde(default, deny_unknown_fields)]
 pub struct Quirks {
     pub tools: ToolSupport,
+    pub lean: bool,
     pub text_calls: TextCalls,
     pub parallel_calls: bool,
     pub native_shell: bool,
@@ -37,6 +40,8 @@ pub enum ToolSupport {
     Native,
     /// Described in the instructions, and called in the text.
     Prompt,
+    /// Described in the instructions, and the server holds each reply to a schema of one call or the answer.
+    Guided,
     /// `native` or `prompt`, as the server says of the model.
     Detect,
     None,
@@ -62,6 +67,7 @@ impl Default for Quirks {
     fn default() -> Self {
         Self {
             tools: ToolSupport::Native,
+            lean: true,
             text_calls: TextCalls::Marked,
             parallel_calls: false,
             native_shell: false,
@@ -92,6 +98,12 @@ impl Quirks {
         let defaults = (api == Api::Gigachat).then(|| ("images".to_owned(), false.into()));
         let named = defaults.into_iter().chain(tables.flat_map(|table| table.0.clone()));
         Self::deserialize(Value::Object(named.collect())).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for ToolSupport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
     }
 }
 

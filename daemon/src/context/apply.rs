@@ -18,6 +18,7 @@ impl Context {
         match body {
             Body::TurnStarted(spec) => {
                 self.turn = turn;
+                self.has_begun_turn = false;
                 self.open_calls.clear();
                 self.model = spec.model;
                 let has_message = spec.text.is_some();
@@ -77,12 +78,17 @@ impl Context {
                 self.answer = None;
                 self.add_note(seq, &text);
             }
+            Body::Hint { text } => {
+                self.has_begun_turn = true;
+                self.add_note_before_user(seq, &text);
+            }
             Body::FilesChanged { paths, .. } => self.files.extend(paths),
             Body::Undone { paths, .. } => {
                 self.add_note(seq, &format!("The user has undone your changes to {}.", paths.join(", ")))
             }
             Body::Reply(reply) => {
                 self.turn = turn;
+                self.has_begun_turn = true;
                 self.add_reply(seq, reply);
             }
             Body::ToolResult(result) => self.add_result(seq, &result),
@@ -164,8 +170,12 @@ impl Context {
             self.reported = None;
             return;
         };
-        self.add_note(seq, &change);
-        // The user has the last word.
+        self.add_note_before_user(seq, &change);
+    }
+
+    /// The user has the last word.
+    fn add_note_before_user(&mut self, seq: Seq, text: &str) {
+        self.add_note(seq, text);
         if let [.., user, note] = &mut self.items[..]
             && matches!(user.message, Message::User(_))
         {

@@ -10,7 +10,7 @@ use std::{
 use agentd_protocol::entry::{Body, SandboxMode, Section, Shape};
 use anyhow::Result;
 
-use super::{Compactor, Context};
+use super::{Compactor, Context, PRIMER};
 use crate::{
     provider::{Item, Message, without_tags},
     sandbox::{Hidden, Policy},
@@ -19,6 +19,8 @@ use crate::{
 
 /// The first of these that a folder has, and that is not empty, is its file.
 const FILE_NAMES: &[&str] = &["AGENTS.override.md", "AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md"];
+
+pub const PROMPT: &str = include_str!("prompt.md");
 
 const WITHOUT_TOOLS: &str = "You are a helpful assistant. You cannot run commands or read files.";
 
@@ -36,10 +38,11 @@ pub async fn update_instructions(
 ) -> Result<()> {
     let (general, environment) = match context.tools.is_empty() {
         true => (WITHOUT_TOOLS, String::new()),
+        false if context.has_primer => (PRIMER.instructions.as_str(), describe_briefly(policy).to_owned()),
         false if shape >= Shape::Plain => {
             (include_str!("plain.md"), format!("The workspace is {}.", policy.working_folder().display()))
         }
-        false => (include_str!("prompt.md"), describe(policy)),
+        false => (PROMPT, describe(policy)),
     };
     context.set_section(Section::General, general.trim_end().to_owned())?;
     context.set_section(Section::Environment, environment)?;
@@ -148,6 +151,14 @@ fn describe(policy: &Policy) -> String {
     format!(
         "Commands run on {system} in the workspace {folder}. {limits} Files in {data} last as long as this conversation."
     )
+}
+
+/// A small model needs only relative paths.
+fn describe_briefly(policy: &Policy) -> &'static str {
+    match policy.mode {
+        SandboxMode::ReadOnly => "Commands start in the user's folder, which is read-only.",
+        SandboxMode::Workspace | SandboxMode::Off => "Commands start in the user's folder.",
+    }
 }
 
 /// The user's own file, then one for each folder from the repository's root down to the workspace.

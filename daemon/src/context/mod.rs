@@ -9,6 +9,7 @@ mod given;
 mod history;
 mod instructions;
 mod plan;
+mod primer;
 mod record;
 mod report;
 mod summary;
@@ -28,7 +29,8 @@ pub use self::{
     compactor::{Compactor, Settings},
     given::count_tokens,
     history::requests,
-    instructions::update_instructions,
+    instructions::{PROMPT, update_instructions},
+    primer::PRIMER,
     report::Inspector,
     windows::Windows,
 };
@@ -53,8 +55,9 @@ pub struct Context {
     pub tools: Tools,
     /// The entry that last set the tools, and those tools.
     offered: Option<(Seq, Tools)>,
-    /// What the running turn asks for. Nothing else here is not in the log.
+    /// What the running turn asks for. This and `has_primer` are all that is not in the log.
     pub options: Arc<Options>,
+    pub has_primer: bool,
     /// What the user has said during a turn, and the model has not been given yet.
     steers: Vec<(Seq, String)>,
     /// The last entry read.
@@ -62,6 +65,8 @@ pub struct Context {
     /// The last turn to start, and how it ended.
     turn: TurnNumber,
     ended: Option<(Seq, Status)>,
+    /// Whether that turn has a reply or a hint, so that another attempt at it is no new start.
+    has_begun_turn: bool,
     model: String,
     /// The entry that last changed the instructions' shape, that shape, and the model that it is for.
     reshaped: Option<(Seq, Shape, String)>,
@@ -137,10 +142,12 @@ impl Context {
             announced: Vec::new(),
             tools: tools::DEFINITIONS.clone(),
             options: Arc::default(),
+            has_primer: false,
             steers: Vec::new(),
             seq: last,
             turn: 0,
             ended: None,
+            has_begun_turn: true,
             instructions: Item::new(0, Message::Instructions(String::new())),
             pins: Vec::new(),
             plan: None,
@@ -164,7 +171,11 @@ impl Context {
     fn read(&mut self, entry: Entry) -> Result<()> {
         self.seq = entry.seq;
         if entry.body == Body::StateDropped && self.native_issuer().is_some() {
-            *self = Self { options: self.options.clone(), ..Self::load(self.log.clone(), entry.seq)? };
+            *self = Self {
+                options: self.options.clone(),
+                has_primer: self.has_primer,
+                ..Self::load(self.log.clone(), entry.seq)?
+            };
         } else {
             self.apply(entry);
         }
@@ -191,11 +202,16 @@ impl Context {
         Prompt {
             instructions: self.instructions.clone(),
             tools: self.tools.clone(),
+            primer: self.has_primer.then(|| &*PRIMER),
             options: self.options.clone(),
             items: self.record.iter().flat_map(|record| &record.items).chain(&self.items).cloned().collect(),
             cache_key: self.cache_key.clone(),
             compact_at: None,
         }
+    }
+
+    pub fn has_begun_turn(&self) -> bool {
+        self.has_begun_turn
     }
 
     pub fn has_steers(&self) -> bool {

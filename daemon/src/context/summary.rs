@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use agentd_protocol::{
     entry::{Content, Reply, Usage},
     method::Source,
-    prompt::Options,
+    prompt::{Options, ToolChoice},
 };
 use anyhow::{Context, Result, bail};
 use tokio::task;
@@ -102,7 +102,10 @@ impl Request {
         loop {
             let summary = if is_whole {
                 let mut prompt = Prompt { compact_at: None, ..self.prompt.clone() };
-                prompt.options = Arc::new(Options { effort: prompt.options.effort.clone(), ..Options::default() });
+                // Only for a guided model does ruling out calls leave the cached prompt as it is.
+                let tool_choice = if model.is_guided() { ToolChoice::None } else { ToolChoice::Auto };
+                let effort = prompt.options.effort.clone();
+                prompt.options = Arc::new(Options { effort, tool_choice, ..Options::default() });
                 prompt.items.push(Item::new(0, Message::Note(instruction.clone())));
                 self.ask(model, &prompt, self.prompt_tokens.saturating_sub(self.budgets.fixed), usage).await
             } else {

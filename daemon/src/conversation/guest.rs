@@ -141,6 +141,7 @@ impl Guest {
             workbench: &mut workbench,
             model: &self.model,
             policy,
+            coach: None,
             tally,
         };
         let ending = turn.run().await;

@@ -4,6 +4,7 @@
 mod asking;
 mod changes;
 mod checkpoint;
+mod coach;
 mod equipment;
 mod follow;
 pub mod guest;

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use agentd_protocol::{
     approval::{Denial, Subject},
-    entry::{Body, Call, Cut, Outcome, Reply, Status, Usage},
+    entry::{Body, Call, Cut, Outcome, Reply, Status, ToolResult, Usage},
     method::Source,
     prompt::{Options, ToolChoice},
 };
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 
-use super::{Conversation, Job, Origin, asking::Stream, guest, recovery, terms};
+use super::{Conversation, Job, Origin, asking::Stream, coach::Coach, guest, recovery, terms};
 use crate::{
     context::{Compactor, Context},
     provider::Model,
@@ -33,6 +33,8 @@ pub struct Turn<'a> {
     pub workbench: &'a mut Workbench,
     pub model: &'a Model,
     pub policy: Policy,
+    /// Present where the model gets the set-up for small ones.
+    pub coach: Option<Coach>,
     pub tally: &'a mut Tally,
 }
 
@@ -67,6 +69,9 @@ impl Turn<'_> {
                 return Ok(ending);
             }
 
+            if let Some(coach) = &self.coach {
+                coach.direct(Arc::make_mut(&mut self.context.options));
+            }
             let mut stream = Stream::new(conversation, job);
             let asked = job.cancel.run_until_cancelled(self.ask(&mut stream)).await;
             let streamed = asked.is_none().then(|| stream.text()).flatten();
@@ -110,7 +115,9 @@ impl Turn<'_> {
             if self.tally.steps < job.spec.max_steps && calls.len() == count {
                 self.compactor.anticipate(self.context, prompt).await?;
             }
-            self.run_calls(&calls).await?;
+            let tick = conversation.approvals.tick();
+            let results = self.run_calls(&calls).await?;
+            self.review(&calls, &results, !conversation.approvals.denied_since(tick).is_empty())?;
             self.notify(self.workbench.inspect())?;
             conversation.searcher.notice(&conversation.log);
             if calls.len() < count {
@@ -134,6 +141,7 @@ impl Turn<'_> {
                 // The work is done, so any server can now be left to enforce the schema.
                 let options = terms::options(terms, self.model, false);
                 self.context.options = Options { tool_choice: ToolChoice::None, ..options }.into();
+                self.coach.iter_mut().for_each(Coach::demand_answer);
                 format!("Your answer does not fit the schema: {misfit}. Answer again, with the JSON alone.")
             }
             (None, None) => return Ok(false),
@@ -149,7 +157,22 @@ impl Turn<'_> {
             self.context.catch_up()?;
             queue.takes_steers = self.context.has_steers();
         }
+        if let Some(coach) = &mut self.coach
+            && self.context.has_steers()
+        {
+            coach.start_over();
+        }
         self.context.deliver_steers()
+    }
+
+    /// A guided reply has only one call.
+    fn review(&mut self, calls: &[Call], results: &[ToolResult], was_denied: bool) -> Result<()> {
+        if let (Some(coach), [call], [result]) = (&mut self.coach, calls, results)
+            && let Some(hint) = coach.review(call, result, was_denied)
+        {
+            self.context.append(Body::Hint { text: hint.into() })?;
+        }
+        Ok(())
     }
 
     fn ending(&self) -> Option<Ending> {
@@ -197,7 +220,7 @@ impl Turn<'_> {
         notices.into_iter().try_for_each(|text| self.context.append(Body::Notice { text }).map(drop))
     }
 
-    async fn run_calls(&self, calls: &[Call]) -> Result<()> {
+    async fn run_calls(&self, calls: &[Call]) -> Result<Vec<ToolResult>> {
         let (Conversation { log, previews, searcher, .. }, turn) = (self.conversation, self.job.turn);
         let toolbox = Toolbox {
             workbench: self.workbench,
@@ -206,16 +229,18 @@ impl Turn<'_> {
             searcher,
             limits: self.compactor.output_limits(calls.len()),
             cancel: &self.job.cancel,
+            is_lean: self.coach.is_some(),
         };
         let run = async |call: &Call| {
             let preview = previews.open(log, turn, Source::Output { call_id: call.id.clone() });
             let finished = toolbox.run(call, |text| preview.push(text)).await;
             drop(preview);
-            log.append_with_output(turn, Body::ToolResult(finished.result), finished.whole_output)
+            log.append_with_output(turn, Body::ToolResult(finished.result.clone()), finished.whole_output)?;
+            Ok(finished.result)
         };
         let running: Vec<_> = calls.iter().map(run).collect();
         let results: Vec<_> = stream::iter(running).buffer_unordered(MAX_PARALLEL_CALLS).collect().await;
-        results.into_iter().try_for_each(|appended| appended.map(drop))
+        results.into_iter().collect()
     }
 
     fn refuse(&mut self, calls: &[Call], reason: &str) -> Result<()> {

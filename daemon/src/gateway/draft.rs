@@ -190,13 +190,14 @@ impl Draft {
     pub fn fit(&mut self, model: &Model) -> Result<(), ApiError> {
         let (options, quirks, api) = (&self.options, &model.quirks, model.provider.api);
         let forces_call = matches!(options.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        let is_guided = model.is_guided() && !self.tools.is_empty();
         let has_images = self.steps.iter().any(|step| matches!(step, Step::Said(Message::Image(_))));
         let constraints = [
             ("an image", has_images && !quirks.images),
             ("the answer's `format`", options.format.is_some() && !quirks.structured_output),
-            ("`stop`", !options.stop.is_empty() && matches!(api, Api::Responses | Api::Gigachat)),
+            ("`stop`", !options.stop.is_empty() && (is_guided || matches!(api, Api::Responses | Api::Gigachat))),
             ("`tools`", !self.tools.is_empty() && !model.has_tools()),
-            ("`tool_choice`", forces_call && (self.tools.is_empty() || api == Api::Ollama)),
+            ("`tool_choice`", forces_call && (self.tools.is_empty() || (api == Api::Ollama && !is_guided))),
         ];
         if let Some((name, _)) = constraints.iter().find(|(_, is_lost)| *is_lost) {
             return Err(ApiError::unsupported(name));

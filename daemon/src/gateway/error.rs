@@ -130,7 +130,7 @@ impl IntoResponse for ApiError {
 }
 
 impl From<Failure> for ApiError {
-    fn from(Failure { kind, message, upstream }: Failure) -> Self {
+    fn from(Failure { kind, message, upstream, .. }: Failure) -> Self {
         let (status, code) = match kind {
             Kind::Transient { .. } => (502, None),
             Kind::RateLimit { .. } => (429, None),

@@ -1,12 +1,14 @@
 //! The local models that `login` offers, and where any other one comes from.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use agentd_protocol::rpc::RpcError;
 use serde_json::{Value, json};
 
 const GB: u64 = 1_000_000_000;
-const SAFETENSORS: [&str; 4] = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"];
 
 #[derive(Clone)]
 pub struct Recipe {
@@ -15,34 +17,62 @@ pub struct Recipe {
     pub source: Source,
     /// What it takes to run, with its default window.
     pub memory_bytes: u64,
-    /// For safetensors, which Ollama converts.
+    /// For weights that come at full precision.
     pub quantize: Option<&'static str>,
-    pub template: Option<&'static str>,
+    /// Ollama runs its architecture, but cannot import its safetensors.
+    pub needs_converter: bool,
+    /// It gets our template, whatever Ollama would guess.
+    pub is_chatml: bool,
     pub parameters: Value,
     pub caveat: &'static str,
 }
 
 #[derive(Clone)]
 pub enum Source {
-    Hub { repository: String, revision: &'static str, files: Vec<String> },
+    Hub { repository: String, revision: &'static str, weights: Weights },
     Path(PathBuf),
 }
 
-/// The best first. Only what was downloaded and run is pinned to a commit.
-pub fn built_in() -> [Recipe; 3] {
-    let hub = |repository: &str, revision, files: &[&str]| Source::Hub {
-        repository: repository.to_owned(),
-        revision,
-        files: files.iter().map(ToString::to_string).collect(),
+#[derive(Clone, PartialEq)]
+pub enum Weights {
+    /// By its path in the repository.
+    Gguf(String),
+    Safetensors,
+}
+
+/// The best first. A model with two sources stands twice. Only what was downloaded and run is pinned to a commit.
+pub fn built_in() -> Vec<Recipe> {
+    let gguf = |repository: &str, file: &str| Source::Hub {
+        repository: repository.into(),
+        revision: "main",
+        weights: Weights::Gguf(file.into()),
     };
-    [
+    let safetensors = |repository: &str, revision| Source::Hub {
+        repository: repository.into(),
+        revision,
+        weights: Weights::Safetensors,
+    };
+    let smollm3 = Recipe {
+        memory_bytes: 4 * GB,
+        is_chatml: true,
+        parameters: json!({"temperature": 0.6, "top_p": 0.95}),
+        ..Recipe::new("smollm3-3b", gguf("ggml-org/SmolLM3-3B-GGUF", "SmolLM3-Q4_K_M.gguf"))
+    };
+    vec![
         Recipe {
             memory_bytes: 6 * GB,
-            // Ollama finds no template for this file, and parses calls only with one that has them.
-            template: Some(include_str!("qwen3.template")),
-            parameters: json!({"stop": ["<|im_start|>", "<|im_end|>"], "temperature": 0.7, "top_p": 0.8, "top_k": 20}),
+            is_chatml: true,
+            parameters: json!({"temperature": 0.7, "top_p": 0.8, "top_k": 20}),
             caveat: "It is made to call tools, but is untested with agentd.",
-            ..Recipe::new("qwen3-4b", hub("Qwen/Qwen3-4B-GGUF", "main", &["Qwen3-4B-Q4_K_M.gguf"]))
+            ..Recipe::new("qwen3-4b", gguf("Qwen/Qwen3-4B-GGUF", "Qwen3-4B-Q4_K_M.gguf"))
+        },
+        smollm3.clone(),
+        Recipe {
+            source: safetensors("HuggingFaceTB/SmolLM3-3B", "fcdab600285a1a9288ed2b08a38e2499bb9cca79"),
+            quantize: Some("q4_K_M"),
+            needs_converter: true,
+            caveat: "It is converted on this machine, and kept as 1.9 GB.",
+            ..smollm3
         },
         Recipe {
             memory_bytes: 3 * GB,
@@ -51,7 +81,7 @@ pub fn built_in() -> [Recipe; 3] {
             caveat: "It can only chat.",
             ..Recipe::new(
                 "smollm2-1.7b",
-                hub("HuggingFaceTB/SmolLM2-1.7B-Instruct", "31b70e2e869a7173562077fd711b654946d38674", &SAFETENSORS),
+                safetensors("HuggingFaceTB/SmolLM2-1.7B-Instruct", "31b70e2e869a7173562077fd711b654946d38674"),
             )
         },
         Recipe {
@@ -60,32 +90,33 @@ pub fn built_in() -> [Recipe; 3] {
             caveat: "It can only chat, and is often wrong.",
             ..Recipe::new(
                 "smollm2-135m",
-                hub("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac", &SAFETENSORS),
+                safetensors("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"),
             )
         },
     ]
 }
 
 impl Recipe {
-    /// For a built-in name, an absolute path, `OWNER/REPOSITORY/FILE.gguf` or `OWNER/REPOSITORY`.
-    pub fn named(wanted: &str) -> Result<Self, RpcError> {
-        if let Some(recipe) = built_in().into_iter().find(|recipe| recipe.name == wanted) {
-            return Ok(recipe);
+    /// The ways to get a built-in name, an absolute path, `OWNER/REPOSITORY/FILE.gguf` or `OWNER/REPOSITORY`.
+    pub fn named(wanted: &str) -> Result<Vec<Self>, RpcError> {
+        let namesakes: Vec<_> = built_in().into_iter().filter(|recipe| recipe.name == wanted).collect();
+        if !namesakes.is_empty() {
+            return Ok(namesakes);
         }
         let parts: Vec<_> = wanted.trim_end_matches('/').split('/').collect();
         let is_plain =
             |part: &&str| part.starts_with(char::is_alphanumeric) && !part.contains(['?', '#', '%', ':', '\\']);
-        let hub = |files| Source::Hub { repository: parts[..2].join("/"), revision: "main", files };
+        let hub = |weights| Source::Hub { repository: parts[..2].join("/"), revision: "main", weights };
         let source = match parts.as_slice() {
             ["", ..] => Source::Path(wanted.into()),
-            [_, _] if parts.iter().all(is_plain) && !wanted.ends_with(".gguf") => {
-                hub(SAFETENSORS.map(String::from).into())
-            }
+            [_, _] if parts.iter().all(is_plain) && !wanted.ends_with(".gguf") => hub(Weights::Safetensors),
             [_, _, path @ ..] if parts.iter().all(is_plain) && !path.is_empty() && wanted.ends_with(".gguf") => {
-                hub(vec![path.join("/")])
+                hub(Weights::Gguf(path.join("/")))
             }
             _ => {
-                let names = built_in().map(|recipe| recipe.name).join(", ");
+                let mut names: Vec<_> = built_in().into_iter().map(|recipe| recipe.name).collect();
+                names.dedup();
+                let names = names.join(", ");
                 return Err(RpcError::invalid(format!(
                     "`{wanted}` is no model: name one of {names}, a GGUF file that exists, or OWNER/REPOSITORY/FILE.gguf on Hugging Face"
                 )));
@@ -94,7 +125,7 @@ impl Recipe {
         let stem = parts.last().unwrap_or(&"").trim_end_matches(".gguf").to_lowercase();
         let name = stem.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-");
         let name = name.trim_matches(['-', '.']);
-        Ok(Self::new(if name.is_empty() { "model" } else { name }, source))
+        Ok(vec![Self::new(if name.is_empty() { "model" } else { name }, source)])
     }
 
     fn new(name: &str, source: Source) -> Self {
@@ -103,15 +134,19 @@ impl Recipe {
             source,
             memory_bytes: 0,
             quantize: None,
-            template: None,
+            needs_converter: false,
+            is_chatml: false,
             parameters: json!({}),
             caveat: "",
         }
     }
 }
 
-/// What is free now, within this container's limit. Only Linux says.
+/// What is free now, within this container's limit. Only Linux says, and with a graphics card it is no measure.
 pub fn available_memory() -> Option<u64> {
+    if ["/dev/nvidia0", "/dev/kfd"].iter().any(|card| Path::new(card).exists()) {
+        return None;
+    }
     let report = fs::read_to_string("/proc/meminfo").ok()?;
     let kibibytes: u64 =
         report.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?.split_whitespace().next()?.parse().ok()?;

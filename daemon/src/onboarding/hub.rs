@@ -1,6 +1,7 @@
 //! Downloads from Hugging Face, which resume and are checked against the hub's own hashes.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -14,18 +15,29 @@ use reqwest::{
     Method, Response, StatusCode, Url,
     header::{self, HeaderMap},
 };
-use tokio::{fs::File, io::AsyncWriteExt, time::timeout};
+use serde::Deserialize;
+use tokio::{
+    fs::File,
+    io::AsyncWriteExt,
+    time::{sleep, timeout},
+};
 
 use crate::{
     config::HttpUrl,
     dialog::Dialog,
-    files,
     http::{self, Route},
 };
 
 const ENDPOINT: &str = "https://huggingface.co";
 const MAX_REDIRECTS: usize = 5;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// A broken download is taken up again for as long as that brings more of it, and this often when it does not.
+const MAX_FRUITLESS_RETRIES: u32 = 4;
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
+
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+const MAX_INDEX_BYTES: u64 = 32 << 20;
+
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Hub<'a> {
@@ -70,13 +82,55 @@ impl<'a> Hub<'a> {
         Ok(Remote { name: file.rsplit('/').next().unwrap_or(file).to_owned(), bytes, url, hash: hash.to_lowercase() })
     }
 
+    /// The weights, in one file or in shards, with their settings and their tokenizer.
+    pub async fn look_up_safetensors(&self, repository: &str, revision: &str) -> Result<Vec<Remote>> {
+        let mut remotes = Vec::new();
+        for file in ["config.json", "tokenizer.json", "tokenizer_config.json"] {
+            remotes.push(self.look_up(repository, revision, file).await?);
+        }
+        match self.look_up(repository, revision, "model.safetensors").await {
+            Err(error) if error.is::<Unavailable>() => {
+                let index = self.look_up(repository, revision, SHARD_INDEX).await?;
+                for shard in self.shards_in(&index).await? {
+                    remotes.push(self.look_up(repository, revision, &shard).await?);
+                }
+                remotes.push(index);
+            }
+            whole => remotes.push(whole?),
+        }
+        Ok(remotes)
+    }
+
+    async fn shards_in(&self, index: &Remote) -> Result<BTreeSet<String>> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: BTreeMap<String, String>,
+        }
+        ensure!(index.bytes <= MAX_INDEX_BYTES, "{SHARD_INDEX} is larger than any model's");
+        let (response, _) = self.follow(Method::GET, &index.url, 0).await?;
+        let body = timeout(IDLE_TIMEOUT, response.bytes()).await.context("the hub has gone silent")??;
+        let index: Index = serde_json::from_slice(&body).with_context(|| format!("{SHARD_INDEX} is damaged"))?;
+        let shards: BTreeSet<_> = index.weight_map.into_values().collect();
+        let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let is_shard = |name: &String| is_plain(name) && name.ends_with(".safetensors");
+        ensure!(shards.iter().all(is_shard), "{SHARD_INDEX} names a file that is no shard");
+        Ok(shards)
+    }
+
     /// Fetches what is missing of the file, and returns its SHA-256.
     pub async fn download(&self, remote: &Remote, folder: &Path, dialog: &Dialog) -> Result<String> {
         let path = remote.path_in(folder);
-        if remote.missing_bytes(folder) > 0 {
-            self.fetch(remote, &path, dialog).await.with_context(|| {
-                format!("the download of {} stopped, and the same command carries on from there", remote.name)
-            })?;
+        let mut fruitless = 0;
+        while let missing @ 1.. = remote.missing_bytes(folder) {
+            let Err(error) = self.fetch(remote, &path, dialog).await else { break };
+            if remote.missing_bytes(folder) < missing {
+                continue;
+            }
+            if fruitless == MAX_FRUITLESS_RETRIES || error.is::<io::Error>() {
+                return Err(error.context(format!("the download of {} failed, so run the command again", remote.name)));
+            }
+            sleep(FIRST_RETRY_DELAY * 2u32.pow(fruitless)).await;
+            fruitless += 1;
         }
         let sha256 = sha256_of(&path).await?;
         let hash = match remote.hash.len() == sha256.len() {
@@ -84,17 +138,14 @@ impl<'a> Hub<'a> {
             false => hash_of(&path, &SHA1_FOR_LEGACY_USE_ONLY, format!("blob {}\0", remote.bytes)).await?,
         };
         if hash != remote.hash {
-            files::if_present(fs::remove_file(&path))?;
-            bail!(
-                "{} does not match the hub's hash, so it was deleted: the same command downloads it again",
-                remote.name
-            );
+            bail!("{} does not match the hub's hash: the same command downloads it again", remote.name);
         }
         Ok(sha256)
     }
 
     async fn fetch(&self, remote: &Remote, path: &Path, dialog: &Dialog) -> Result<()> {
-        let cannot_write = |error: io::Error| anyhow!("cannot write {}: {error}; make room there", path.display());
+        let cannot_write =
+            |error: io::Error| anyhow!(error).context(format!("cannot write {}, so make room there", path.display()));
         let mut file = File::options().create(true).append(true).open(path).await.map_err(cannot_write)?;
         let mut done = file.metadata().await?.len();
         let (mut response, _) = self.follow(Method::GET, &remote.url, done).await?;

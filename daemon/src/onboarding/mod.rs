@@ -1,9 +1,13 @@
 //! `agentctl login`, from the choice of a provider to a login that is proven and stored.
 
 mod catalog;
+mod converter;
 mod hub;
+mod install;
 mod local;
 mod settings;
+mod template;
+mod trial;
 
 use agentd_protocol::{
     method::{LogIn, ModelInfo},
@@ -14,7 +18,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{
     auth::{self, Attempt},
-    config::{Api, AuthKind, Config, Draft, Provider, ToolSupport},
+    config::{Api, AuthKind, Config, Draft, Provider, Quirks, ToolSupport},
     dialog::Dialog,
     provider::{Failure, Kind, Model, Models},
 };
@@ -63,7 +67,14 @@ impl Onboarding<'_> {
             None => self.models.reach(provider, &request.env)?,
         };
 
-        let proof = self.prove(&mut model, wanted, &config).await;
+        let mut proof = self.prove(&mut model, wanted, &config).await;
+        let mut can_work = true;
+        if matches!(proof, Ok(Some(_))) && !request.skip_proof && model.is_self_hosted() {
+            match self.settle_tools(&mut model, &mut draft).await {
+                Ok(has_passed) => can_work = has_passed,
+                Err(failure) => proof = Err(failure),
+            }
+        }
         let had_login = logins.info(provider, &request.env).login.has_credential();
         let chosen = match proof {
             Ok(None) if had_login && is_new && !request.skip_proof => bail!(RpcError::invalid(
@@ -99,7 +110,7 @@ impl Onboarding<'_> {
             logins.store(provider, &model.access).await?;
         }
         draft.save()?;
-        self.report(&model, chosen.as_deref(), default.as_deref()).await;
+        self.report(&model, chosen.as_deref(), default.as_deref(), can_work).await;
         Ok(())
     }
 
@@ -120,7 +131,7 @@ impl Onboarding<'_> {
             (None, usual) => {
                 let listed = match model.list().await {
                     // Some servers list nothing, and some keys may not list.
-                    Err(Failure { kind: Kind::Rejected, message, upstream: Some(upstream) })
+                    Err(Failure { kind: Kind::Rejected, message, upstream: Some(upstream), .. })
                         if (400..500).contains(&upstream.status) =>
                     {
                         self.dialog.say(format!("There is no list of models ({message}).")).await;
@@ -134,8 +145,41 @@ impl Onboarding<'_> {
         };
         model.select(&chosen).await?;
         self.dialog.say(format!("Testing {}/{chosen} with one tiny request.", model.provider.name)).await;
-        // Left to itself, a small local model can answer at great length.
-        if model.provider.api == Api::Ollama { model.load().await } else { model.prove().await }.map(|()| Some(chosen))
+        if model.provider.api != Api::Ollama {
+            return model.prove().await.map(|()| Some(chosen));
+        }
+        if !model.has_template(&chosen).await? {
+            let problem = format!(
+                "Ollama has no chat template for {chosen}, and without one a reply never ends: give it a TEMPLATE, or \
+                 take another model"
+            );
+            return Err(Failure::new(Kind::Rejected, problem));
+        }
+        model.load().await.map(|()| Some(chosen))
+    }
+
+    /// Tries the ways of calling tools, and keeps the first that works. Returns whether one did.
+    async fn settle_tools(&self, model: &mut Model, draft: &mut Draft) -> Result<bool, Failure> {
+        let usual = model.quirks.clone();
+        if usual.tools == ToolSupport::None {
+            return Ok(false);
+        }
+        let mut kept = None;
+        for way in trial::ways(model).await {
+            self.dialog.say(format!("Trying whether it can do a task with tools = \"{way}\".")).await;
+            if trial::passes(model, way).await? {
+                kept = Some(way);
+                break;
+            }
+        }
+        // A model that `login` has not installed keeps its tools, since its user may know better.
+        let otherwise = if model.access.local_model().is_some() { ToolSupport::None } else { usual.tools };
+        let tools = kept.unwrap_or(otherwise);
+        if tools != usual.tools {
+            draft.set_tool_support(&model.provider.name, &model.name, tools);
+        }
+        model.set_quirks(Quirks { tools, ..usual });
+        Ok(kept.is_some())
     }
 
     async fn choose_model(&self, provider: &Provider, listed: &[ModelInfo], usual: Option<String>) -> Option<String> {
@@ -162,20 +206,24 @@ impl Onboarding<'_> {
         }
     }
 
-    async fn report(&self, model: &Model, chosen: Option<&str>, default: Option<&str>) {
+    async fn report(&self, model: &Model, chosen: Option<&str>, default: Option<&str>, can_work: bool) {
         let name = &model.provider.name;
+        let state = if can_work { "Ready." } else { "It can only chat." };
         let mut report = match (chosen, self.request.skip_proof) {
             (_, true) => format!("`{name}` is set up, untested."),
             (None, _) => {
                 format!("`{name}` is set up, but untested, since it lists no model: send with -m {name}/MODEL.")
             }
-            (Some(chosen), _) if default == Some(chosen) => format!("Ready. The default model is {chosen}."),
-            (Some(chosen), _) => format!("Ready. Send with -m {chosen}."),
+            (Some(chosen), _) if default == Some(chosen) => format!("{state} The default model is {chosen}."),
+            (Some(chosen), _) => format!("{state} Send with -m {chosen}."),
         };
         if !model.has_tools() {
-            report += "\nThis model cannot do agent work, so it runs without tools: it chats, but runs no command and reads no file.";
-        } else if model.quirks.tools == ToolSupport::Prompt {
-            report += "\nThis model has no tool support, so it gets its tools through the prompt: `agentctl probe` shows how well that works.";
+            report +=
+                "\nThis model cannot do agent work, so it runs without tools: it runs no command and reads no file.";
+        } else if !can_work {
+            report += "\nThis model did the task in none of these ways, so do not count on it for agent work.";
+        } else if model.is_self_hosted() && !self.request.skip_proof && chosen.is_some() {
+            report += "\nIt made a call, used the result and stopped.";
         }
         self.dialog.say(report).await;
     }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Exam, code, score};
 use crate::{
-    config::Quirks,
+    config::{Draft, Quirks, ToolSupport},
     conversation::guest::Computer,
     provider::{Message, Model, Prompt},
     sandbox::Policy,
@@ -103,16 +103,33 @@ impl Exam<'_> {
             json!({"echo_reasoning": true}),
             json!({"thought_signatures": true}),
             json!({"short_call_ids": true}),
+            json!({"tools": "native"}),
+            json!({"tools": "guided"}),
             json!({"tools": "prompt"}),
         ];
         for (index, remedy) in remedies.into_iter().enumerate() {
             let model = self.with_quirks(&remedy).await?;
             let is_new = index == 0 || model.quirks != self.model.quirks;
-            if is_new && model.has_tools() && self.follow_trail(model, "You work in a shell.", 2).await?.is_solved {
+            if is_new
+                && model.has_tools()
+                && self.follow_trail(model.clone(), "You work in a shell.", 2).await?.is_solved
+            {
                 self.card.quirks.extend(remedy.as_object().cloned().unwrap_or_default());
+                // A model that the config limits to chat stays so.
+                if model.quirks.tools != self.model.quirks.tools && self.model.has_tools() {
+                    self.keep(model.quirks.tools)?;
+                }
                 break;
             }
         }
+        Ok(())
+    }
+
+    fn keep(&mut self, way: ToolSupport) -> Result<()> {
+        let mut draft = Draft::new(&self.prober.services.paths);
+        draft.set_tool_support(&self.model.provider.name, &self.model.name, way);
+        draft.save()?;
+        self.card.is_saved = true;
         Ok(())
     }
 

@@ -6,12 +6,12 @@ use std::{
 };
 
 use agentd_protocol::{
-    entry::{Content, Repair, Reply},
+    entry::{Content, Repair},
     prompt::{Options, ToolChoice},
 };
 use regex_lite::{Captures, Regex};
 
-use super::{Item, Message, Prompt, Tools, dialect};
+use super::{Item, Message, Prompt, Tools, dialect, guided};
 use crate::config::{Quirks, ToolSupport};
 
 pub const NO_IMAGE: &str = "[An image is left out here, since this model cannot see images.]";
@@ -23,6 +23,10 @@ pub fn adapt(quirks: &Quirks, prompt: &Prompt) -> (Prompt, Vec<Repair>) {
     for item in adapted.items.iter_mut().filter(|item| !quirks.images && matches!(item.message, Message::Image(_))) {
         *item = Item::new(item.seq, Message::Note(NO_IMAGE.into()));
         repairs = vec![Repair::ImagesLeftOut];
+    }
+    if is_guided(quirks, prompt) {
+        guided::guide(&mut adapted);
+        repairs.push(Repair::GuidedReply);
     }
     if quirks.tools != ToolSupport::Native {
         adapted.tools = Tools::default();
@@ -38,6 +42,11 @@ pub fn adapt(quirks: &Quirks, prompt: &Prompt) -> (Prompt, Vec<Repair>) {
         repairs.extend((adapted.items.len() < count).then_some(Repair::MergedMessages));
     }
     (adapted, repairs)
+}
+
+/// With no tool on offer, there is nothing to guide.
+pub fn is_guided(quirks: &Quirks, prompt: &Prompt) -> bool {
+    quirks.tools == ToolSupport::Guided && !prompt.tools.is_empty()
 }
 
 /// `<a>…</a>` as `[a]…[/a]`, for a filter that dislikes tags. What is never closed, like `Vec<u8>`, stays.
@@ -97,7 +106,7 @@ fn spell_out_calls(item: &mut Arc<Item>) {
                 let (name, arguments) = (serde_json::json!(call.name), dialect::valid_arguments(call));
                 format!("<tool_call>{{\"name\": {name}, \"arguments\": {arguments}}}</tool_call>")
             });
-            said(format!("{}\n{}", reply.text().trim_end(), calls.collect::<Vec<_>>().join("\n")).trim_start())
+            Message::said(format!("{}\n{}", reply.text().trim_end(), calls.collect::<Vec<_>>().join("\n")).trim_start())
         }
         _ => return,
     };
@@ -117,8 +126,4 @@ fn merged(first: &Item, second: &Item) -> Option<Message> {
         }
         _ => None,
     }
-}
-
-fn said(text: &str) -> Message {
-    Message::Reply(Reply { parts: vec![Content::Text { text: text.into() }.into()], ..Reply::default() })
 }

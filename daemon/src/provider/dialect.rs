@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::LazyLock};
 use agentd_protocol::entry::{Call, Content, Part, Reply, Usage};
 use regex_lite::{Captures, Regex};
 use reqwest::RequestBuilder;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::{Failure, Message, Model, Observer, Prompt};
@@ -80,10 +80,34 @@ pub fn open_array(mut fields: Value, prompt: &Prompt, key: &str) -> Vec<u8> {
             fields[name] = value.clone();
         }
     }
-    let mut body = without_nulls(fields).to_string().into_bytes();
+    let mut body = serde_json::to_vec(&InOrder(&without_nulls(fields), &[])).unwrap_or_default();
     body.pop();
     body.extend_from_slice(format!(",\"{key}\":[").as_bytes());
     body
+}
+
+/// JSON in which these keys come first, as do the required properties of any schema within. A server
+/// that enforces a schema has the model write them in that order, which would otherwise be the alphabet's.
+struct InOrder<'a>(&'a Value, &'a [Value]);
+
+impl Serialize for InOrder<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(value, first) = *self;
+        match value {
+            Value::Array(elements) => serializer.collect_seq(elements.iter().map(|element| InOrder(element, &[]))),
+            Value::Object(fields) => {
+                let required = value["required"].as_array().map_or(&[][..], Vec::as_slice);
+                let mut fields = Vec::from_iter(fields);
+                fields.sort_by_cached_key(|(key, _)| first.iter().position(|it| it == *key).unwrap_or(first.len()));
+                serializer.collect_map(
+                    fields
+                        .into_iter()
+                        .map(|(key, field)| (key, InOrder(field, if key == "properties" { required } else { &[] }))),
+                )
+            }
+            other => other.serialize(serializer),
+        }
+    }
 }
 
 pub fn close_array(mut body: Vec<u8>) -> Vec<u8> {

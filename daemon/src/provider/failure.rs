@@ -67,6 +67,8 @@ pub struct Failure {
     pub message: String,
     /// Where the provider answered with a bad status.
     pub upstream: Option<Box<Upstream>>,
+    /// The server worked, but the reply held neither text nor a call.
+    pub is_empty_reply: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -101,7 +103,7 @@ pub enum Kind {
 
 impl Failure {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), upstream: None }
+        Self { kind, message: message.into(), upstream: None, is_empty_reply: false }
     }
 
     pub(super) fn transient(message: impl Into<String>) -> Self {
@@ -117,7 +119,11 @@ impl Failure {
     }
 
     pub(super) fn no_call() -> Self {
-        Self::transient("the model announced a tool call and sent none")
+        Self { is_empty_reply: true, ..Self::transient("the model announced a tool call and sent none") }
+    }
+
+    pub(super) fn empty_reply() -> Self {
+        Self { is_empty_reply: true, ..Self::transient("the model's reply was empty") }
     }
 
     pub(super) fn unfinished() -> Self {

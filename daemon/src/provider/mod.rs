@@ -6,6 +6,7 @@ mod dialect;
 mod discovery;
 mod failure;
 mod gigachat;
+mod guided;
 mod ledger;
 mod listing;
 mod messages;
@@ -44,7 +45,7 @@ pub use self::{
     models::Models,
     observer::Observer,
     ollama::Import,
-    prompt::{Item, Message, Prompt, Tools},
+    prompt::{Item, Message, Primer, Prompt, Tools},
     schema::Schema,
 };
 use self::{
@@ -56,6 +57,8 @@ use crate::{
     auth::{self, Access},
     config::{Api, Provider, Quirks, TextCalls, ToolSupport},
 };
+
+const MAX_PROOF_TOKENS: u64 = 16;
 
 /// One model of one provider, ready to be asked.
 pub struct Model {
@@ -96,7 +99,16 @@ impl Model {
 
     /// Most servers enforce a schema with a grammar that leaves no room for a tool call.
     pub fn calls_under_a_schema(&self) -> bool {
-        matches!(self.provider.api, Api::Responses | Api::Messages)
+        self.is_guided() || matches!(self.provider.api, Api::Responses | Api::Messages)
+    }
+
+    pub fn is_guided(&self) -> bool {
+        self.quirks.tools == ToolSupport::Guided
+    }
+
+    /// Whether its turns get the set-up for small models.
+    pub fn is_lean(&self) -> bool {
+        self.is_guided() && self.quirks.lean
     }
 
     /// Whether the model is known to need more than a request in its own dialect, passed on as it came.
@@ -134,17 +146,25 @@ impl Model {
         let request = self.post(dialect.path(), dialect.request(self, &adapted).into(), purpose);
         let (mut booking, mut mender) = (self.book(), Mender::new(&self.quirks, prompt, observer));
         let mut decoder = dialect.decoder();
-        let streamed = self.stream(dialect.with_headers(request, prompt), &mut *decoder, &mut mender).await;
+        let mut reader = None;
+        let listener: &mut dyn Observer = match adapt::is_guided(&self.quirks, prompt) {
+            true => reader.insert(guided::Reader::new(prompt, &mut mender)),
+            false => &mut mender,
+        };
+        let streamed = self.stream(dialect.with_headers(request, prompt), &mut *decoder, listener).await;
         let usage = decoder.usage();
         booking.usage = usage.unwrap_or_default();
         let reply = streamed.and_then(|()| decoder.finish()).map_err(|failure| self.explain(failure))?;
         let mut reply = Reply { issuer: self.issuer.clone(), repairs, usage, ..reply };
         dialect.amend(self, &adapted, &mut reply);
+        if let Some(reader) = reader {
+            reader.finish(&mut reply);
+        }
         mender.finish(&mut reply);
         make_call_ids_unique(&mut reply, prompt);
 
         if reply.cut.is_none() && reply.calls().next().is_none() && reply.text().trim().is_empty() {
-            return Err(self.explain(Failure::transient("the model's reply was empty")));
+            return Err(self.explain(Failure::empty_reply()));
         }
         booking.kind = if purpose == Purpose::Step { RequestKind::Step } else { RequestKind::Summary };
         Ok(reply)
@@ -152,7 +172,11 @@ impl Model {
 
     /// Asks for one word, which proves the login and the model's name.
     pub async fn prove(&self) -> Result<(), Failure> {
-        let prompt = Prompt::new("Answer in one word.", [Message::User("Say OK.".into())], "login");
+        let mut prompt = Prompt::new("Answer in one word.", [Message::User("Say OK.".into())], "login");
+        if self.is_self_hosted() {
+            // Left to itself, a small model can answer at great length.
+            Arc::make_mut(&mut prompt.options).max_output_tokens = Some(MAX_PROOF_TOKENS);
+        }
         self.ask(&prompt, Purpose::Step, &mut ()).await.map(drop)
     }
 

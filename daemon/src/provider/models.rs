@@ -108,7 +108,7 @@ impl Model {
             quirks.images &= abilities.sees_images;
             quirks.reasoning_effort &= abilities.thinks;
         } else if quirks.tools == ToolSupport::Detect {
-            has_tools = self.discover_tool_support().await.unwrap_or(true);
+            has_tools = self.discover_tool_support().await?;
         }
         if let ToolSupport::Native | ToolSupport::Detect = quirks.tools {
             quirks.tools = if has_tools { ToolSupport::Native } else { ToolSupport::Prompt };

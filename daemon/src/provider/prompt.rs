@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use agentd_protocol::{
-    entry::{Reply, Seq},
+    entry::{Content, Reply, Seq},
     prompt::{Image, Options, Tool},
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -13,12 +13,21 @@ use serde_json::Value;
 pub struct Prompt {
     pub instructions: Arc<Item>,
     pub tools: Tools,
+    /// Only a guided model gets it.
+    pub primer: Option<&'static Primer>,
     pub items: Vec<Arc<Item>>,
     pub options: Arc<Options>,
     /// Groups one conversation's requests for the provider's cache.
     pub cache_key: String,
     /// Asks the provider to compact by itself once the prompt has this many tokens.
     pub compact_at: Option<u64>,
+}
+
+/// The start of a small model's prompt, which is the same everywhere so that its server reads it only once.
+pub struct Primer {
+    /// The start of the instructions. The rest of them follows the examples.
+    pub instructions: String,
+    pub examples: Vec<Arc<Item>>,
 }
 
 /// The tools on offer. It is cheap to clone.
@@ -65,6 +74,7 @@ impl Prompt {
         Self {
             instructions: Item::new(0, Message::Instructions(instructions.into())),
             tools: Tools::default(),
+            primer: None,
             items: messages.into_iter().map(|message| Item::new(0, message)).collect(),
             options: Arc::default(),
             cache_key: cache_key.into(),
@@ -74,6 +84,13 @@ impl Prompt {
 
     pub fn instructions_text(&self) -> &str {
         if let Message::Instructions(text) = &self.instructions.message { text } else { "" }
+    }
+}
+
+impl Message {
+    /// A reply that is only text.
+    pub fn said(text: &str) -> Self {
+        Self::Reply(Reply { parts: vec![Content::Text { text: text.into() }.into()], ..Reply::default() })
     }
 }
 

@@ -26,7 +26,7 @@ use super::{
     Policy, Process, environment, init,
     mounts::{Mounts, Prepared},
     network::Network,
-    wire::{self, Edit, Edited, Request},
+    wire::{self, Edit, Edited, Glance, Request},
 };
 use crate::{approval::Approvals, files, tables};
 
@@ -34,6 +34,9 @@ use crate::{approval::Approvals, files, tables};
 const BUBBLEWRAP_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/local/bin", "/bin", "/run/current-system/sw/bin"];
 
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(20);
+/// Files are named near the start of a message. The rest is pasted text.
+const MAX_GLANCED_CHARS: usize = 2000;
+
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Cleared once a container has started only without overlays: bubblewrap before 0.11 has none.
@@ -157,6 +160,12 @@ impl Container {
 
     pub async fn edit(&self, policy: &Policy, edits: Vec<Edit>) -> Result<Vec<Edited>> {
         self.ask(&Request::Edit { edits, folder: policy.working_folder(), umask: policy.umask }).await
+    }
+
+    /// What a small model is told of the working folder, before it reads `message`.
+    pub async fn glance(&self, policy: &Policy, message: &str) -> Result<Glance> {
+        let message = crate::text::head(message, MAX_GLANCED_CHARS).to_owned();
+        self.ask(&Request::Glance { folder: policy.working_folder(), message }).await
     }
 
     /// The names of the processes that commands have left running.

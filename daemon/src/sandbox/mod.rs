@@ -31,7 +31,7 @@ pub use self::{
     hidden::{Hidden, is_env_file},
     network::{Rules, Secret, Upstream},
     process::Process,
-    wire::{Edit, Exit, Limits},
+    wire::{Edit, Exit, Glance, Limits},
 };
 use crate::config::sandbox::HostRule;
 

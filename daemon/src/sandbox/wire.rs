@@ -24,6 +24,8 @@ pub enum Request {
     Run { script: String, folder: PathBuf, env: Env, umask: u32, limits: Limits },
     /// Answered with an [`Edited`] for each file.
     Edit { edits: Vec<Edit>, folder: PathBuf, umask: u32 },
+    /// Answered with a [`Glance`].
+    Glance { folder: PathBuf, message: String },
     /// Answered with the names of all processes.
     List,
     /// Answered with a socket that listens on the container's loopback, or with none.
@@ -46,13 +48,23 @@ pub struct Exit {
     pub limit: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Edit {
     pub path: PathBuf,
     /// Without it, the whole file is written.
     pub old: Option<String>,
     pub new: String,
     pub all: Option<bool>,
+    /// It comes from a small model, so it is read for what it means.
+    #[serde(default)]
+    pub is_lean: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Glance {
+    pub text: String,
+    /// Whether the message names a file in the folder.
+    pub has_named_file: bool,
 }
 
 #[derive(Serialize, Deserialize)]

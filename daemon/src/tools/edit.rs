@@ -1,4 +1,6 @@
-//! `edit`: create files and replace text in them. The container's init does the work.
+//! `edit` and `write`: create files and replace text in them. The container's init does the work.
+
+use std::path::PathBuf;
 
 use agentd_protocol::prompt::Tool;
 use serde::Deserialize;
@@ -8,6 +10,15 @@ use super::{Finished, Toolbox};
 use crate::sandbox::Edit;
 
 pub const NAME: &str = "edit";
+
+/// Only a small model is offered it.
+pub const WRITE: &str = "write";
+
+#[derive(Deserialize)]
+pub struct Written {
+    path: PathBuf,
+    content: String,
+}
 
 pub fn definition() -> Tool {
     let text = json!({"type": "string"});
@@ -25,6 +36,17 @@ pub async fn run(toolbox: &Toolbox<'_>, mut arguments: Value) -> Result<Finished
     let edits = Vec::<Edit>::deserialize(edits).map_err(|error| format!("invalid arguments: {error}"))?;
     if edits.is_empty() {
         return Err("there are no edits".into());
+    }
+    apply(toolbox, edits).await
+}
+
+pub async fn write(toolbox: &Toolbox<'_>, Written { path, content }: Written) -> Result<Finished, String> {
+    apply(toolbox, vec![Edit { path, old: None, new: content, all: None, is_lean: true }]).await
+}
+
+async fn apply(toolbox: &Toolbox<'_>, mut edits: Vec<Edit>) -> Result<Finished, String> {
+    for edit in &mut edits {
+        edit.is_lean = toolbox.is_lean;
     }
     let edited =
         toolbox.workbench.container()?.edit(toolbox.policy, edits).await.map_err(|error| format!("{error:#}"))?;

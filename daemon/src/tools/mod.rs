@@ -2,6 +2,7 @@
 
 mod capture;
 mod edit;
+mod lean;
 mod mcp;
 mod plan;
 mod process;
@@ -19,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{shell::NAME as SHELL, workbench::Workbench};
 use crate::{
-    provider::Tools,
+    provider::{Model, Tools},
     sandbox::Policy,
     store::{Log, Searcher},
 };
@@ -44,6 +45,8 @@ pub struct Toolbox<'a> {
     pub searcher: &'a Arc<Searcher>,
     pub limits: OutputLimits,
     pub cancel: &'a CancellationToken,
+    /// Whether the model was offered the tools for small models.
+    pub is_lean: bool,
 }
 
 /// In characters, for one result.
@@ -61,8 +64,12 @@ pub struct Finished {
     pub whole_output: Option<Bytes>,
 }
 
+pub fn definitions_for(model: &Model) -> Tools {
+    if model.is_lean() { lean::DEFINITIONS.clone() } else { DEFINITIONS.clone() }
+}
+
 pub fn needs_container(call: &Call) -> bool {
-    [shell::NAME, process::NAME, edit::NAME].contains(&call.name.as_str())
+    [shell::NAME, process::NAME, edit::NAME, edit::WRITE].contains(&call.name.as_str())
 }
 
 impl Toolbox<'_> {
@@ -74,6 +81,7 @@ impl Toolbox<'_> {
                 shell::NAME => shell::run(self, parse(arguments)?, on_output).await,
                 process::NAME => process::run(self, parse(arguments)?, on_output).await,
                 edit::NAME => edit::run(self, parse(arguments)?).await,
+                edit::WRITE if self.is_lean => edit::write(self, parse(arguments)?).await,
                 plan::NAME => plan::run(parse(arguments)?),
                 recall::NAME => recall::run(self, parse(arguments)?).await,
                 name => {

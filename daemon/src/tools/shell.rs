@@ -15,6 +15,9 @@ pub const NAME: &str = "shell";
 /// After this, a command with no timeout goes to the background, and the model decides whether to wait.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A small model has no `process` tool, so its commands cannot go to the background.
+const LEAN_TIMEOUT_MS: u64 = 300_000;
+
 /// Below this there is no room for the line that names what was omitted.
 const MIN_OUTPUT_CHARS: usize = 64;
 
@@ -59,7 +62,7 @@ pub async fn run(toolbox: &Toolbox<'_>, arguments: Arguments, on_output: impl Fn
         workbench.container()?.spawn(policy, command, is_background).await
     };
 
-    let timeout_ms = positive(arguments.timeout_ms);
+    let timeout_ms = positive(arguments.timeout_ms).or(toolbox.is_lean.then_some(LEAN_TIMEOUT_MS));
     let patience = if is_background { Some(Duration::ZERO) } else { Some(PATIENCE).filter(|_| timeout_ms.is_none()) };
     let max_chars = positive(arguments.max_output_length)
         .map_or(limits.default, |chars| (chars as usize).min(limits.max).max(MIN_OUTPUT_CHARS));

@@ -10,7 +10,7 @@ use super::running::Background;
 use crate::{
     approval::Approvals,
     equipment::mcp,
-    sandbox::{Container, Policy},
+    sandbox::{Container, Glance, Policy},
 };
 
 pub struct Workbench {
@@ -79,6 +79,11 @@ impl Workbench {
             String::from_utf8_lossy(unread.drain(..end).as_slice()).lines().for_each(&mut on_line);
         };
         Ok(process.wait(on_output).await?.code)
+    }
+
+    /// Needs the prepared container.
+    pub async fn glance(&self, policy: &Policy, message: &str) -> Result<Glance> {
+        self.container().map_err(anyhow::Error::msg)?.glance(policy, message).await
     }
 
     /// After a step's commands. Returns notices.

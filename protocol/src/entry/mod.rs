@@ -78,6 +78,10 @@ pub enum Body {
     Correction {
         text: String,
     },
+    /// What the daemon tells a small model of its folder, or of its last call. The user need not see it.
+    Hint {
+        text: String,
+    },
     /// The turn waits for a quota or a login. Any later entry of the turn ends that.
     Parked {
         reason: String,

@@ -31,6 +31,7 @@ pub enum Repair {
     PlainInstructions,
     OutlinedRules,
     ToolsInPrompt,
+    GuidedReply,
     MergedMessages,
     ImagesLeftOut,
     TextCall,
@@ -113,11 +114,11 @@ impl Call {
         let arguments: Value = serde_json::from_str(&self.arguments).unwrap_or_default();
         match arguments["command"].as_str() {
             Some(command) if self.name == "shell" => format!("$ {command}"),
-            _ if self.name == "edit" => {
+            _ if self.name == "edit" || self.name == "write" => {
                 let edits = arguments["edits"].as_array().map_or(std::slice::from_ref(&arguments), Vec::as_slice);
                 let mut paths: Vec<_> = edits.iter().filter_map(|edit| edit["path"].as_str()).collect();
                 paths.dedup();
-                format!("edit {}", paths.join(" "))
+                format!("{} {}", self.name, paths.join(" "))
             }
             _ if self.name == "plan" => "plan".into(),
             _ => format!("{} {}", self.name, self.arguments),

@@ -112,6 +112,9 @@ pub struct Scorecard {
     pub curve: Vec<f64>,
     /// The settings that are recommended.
     pub quirks: Map<String, Value>,
+    /// They name another way of calling tools, and the probe has put that into the config.
+    #[serde(default)]
+    pub is_saved: bool,
     pub usage: Usage,
 }
 

@@ -1,5 +1,7 @@
 //! One table of conversations through every dialect, and what is particular to each.
 
+mod guided;
+mod lean;
 mod quirks;
 mod repairs;
 mod waiting;

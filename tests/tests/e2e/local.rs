@@ -1,133 +1,24 @@
 //! The `local` provider, with a scripted hub and a scripted Ollama of the user's own.
 
 mod real;
+mod servers;
 
-use std::{
-    collections::BTreeMap,
-    net::TcpListener,
-    process::Command,
-    sync::{Arc, Mutex},
-};
+use std::{net::TcpListener, process::Command};
 
 use agentd_tests::*;
 use serde_json::{Value, json};
 
+use self::servers::{Hub, Ollama};
 use crate::login::support::*;
-
-/// Serves the same bytes for each file whose path holds `offered`, by way of a redirect, as the real one does.
-#[derive(Default)]
-struct Hub {
-    offered: &'static str,
-    content: Vec<u8>,
-    sha256: String,
-    claimed_bytes: Option<u64>,
-    breaks_off: bool,
-    corrupts: bool,
-    ranges: Vec<String>,
-}
-
-impl Hub {
-    fn start(offered: &'static str, content: Vec<u8>) -> (Mock, Arc<Mutex<Self>>) {
-        let sha256 = String::from_utf8(OpenSsl::new().run("dgst -sha256 -r input", &content)).unwrap()[..64].to_owned();
-        let hub = Arc::new(Mutex::new(Self { offered, content, sha256, ..Self::default() }));
-        let shared = hub.clone();
-        (Mock::answering("unused").with_front(move |http| Some(shared.lock().unwrap().answer(http))), hub)
-    }
-
-    fn answer(&mut self, http: &Http) -> Reply {
-        if http.path != "/storage" {
-            let bytes = self.claimed_bytes.unwrap_or(self.content.len() as u64).to_string();
-            let found = Reply::bytes(302, "").header("location", "/storage").header("x-linked-size", &bytes);
-            return if http.path.contains(self.offered) {
-                found.header("x-linked-etag", &format!("\"{}\"", self.sha256))
-            } else {
-                Reply::bytes(403, "")
-            };
-        } else if http.method == "HEAD" {
-            return Reply::bytes(200, "").header("etag", "\"the-storage's-own\"");
-        }
-        self.ranges.push(http.header("range").to_owned());
-        let from = http.header("range").trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
-        let mut body = self.content[from..].to_vec();
-        body[0] ^= u8::from(self.corrupts);
-        let reply = Reply::bytes(if from > 0 { 206 } else { 200 }, body);
-        if self.breaks_off { reply.broken_off() } else { reply }
-    }
-}
-
-#[derive(Default)]
-struct Ollama {
-    blobs: BTreeMap<String, Vec<u8>>,
-    created: Vec<Value>,
-    chats: Vec<Value>,
-}
-
-impl Ollama {
-    fn start() -> (Mock, Arc<Mutex<Self>>) {
-        let ollama = Arc::new(Mutex::new(Self::default()));
-        let shared = ollama.clone();
-        (Mock::answering("unused").with_front(move |http| Some(shared.lock().unwrap().answer(http))), ollama)
-    }
-
-    fn answer(&mut self, http: &Http) -> Reply {
-        let lines = |lines: &[Value]| {
-            Reply::bytes(200, lines.iter().map(|line| format!("{line}\n")).collect::<String>())
-                .header("content-type", "application/x-ndjson")
-        };
-        if let Some(digest) = http.path.strip_prefix("/api/blobs/") {
-            self.blobs.extend((http.method == "POST").then(|| (digest.to_owned(), http.body.clone())));
-            return Reply::bytes(if self.blobs.contains_key(digest) { 200 } else { 404 }, "");
-        }
-        match http.route() {
-            "/api/tags" => lines(&[
-                json!({"models": self.created.iter().map(|model| json!({"name": model["model"]})).collect::<Value>()}),
-            ]),
-            "/api/create" => {
-                self.created.push(http.parsed());
-                lines(&[json!({"status": "parsing"}), json!({"status": "success"})])
-            }
-            "/api/show" => match self.created.iter().find(|model| model["model"] == http.parsed()["model"]) {
-                Some(model) => {
-                    let capabilities = match () {
-                        () if model["model"] == "embedder" => json!(["embedding"]),
-                        () if model["template"].is_string() => json!(["completion", "tools"]),
-                        () => json!(["completion"]),
-                    };
-                    lines(&[
-                        json!({"capabilities": capabilities, "model_info": {"general.architecture": "a", "a.context_length": 8192}}),
-                    ])
-                }
-                None => Reply::json(
-                    404,
-                    &json!({"error": format!("model '{}' not found", http.parsed()["model"].as_str().unwrap())}),
-                ),
-            },
-            "/api/chat" => {
-                let body = http.parsed();
-                self.chats.push(body.clone());
-                let last = body["messages"].as_array().unwrap().last().unwrap();
-                let message = match last["content"].as_str().unwrap().strip_prefix("Run: ") {
-                    Some(command) => {
-                        json!({"tool_calls": [{"function": {"name": "shell", "arguments": {"command": command}}}]})
-                    }
-                    None => json!({"content": last["content"]}),
-                };
-                let end = json!({"done": true, "done_reason": "stop", "prompt_eval_count": 9, "eval_count": 1});
-                if body["stream"] == true {
-                    lines(&[json!({"message": message, "done": false}), end])
-                } else {
-                    lines(&[end])
-                }
-            }
-            _ => Reply::bytes(404, ""),
-        }
-    }
-}
 
 fn login(world: &World, hub: &str, ollama: &str, more: &[&str]) -> Command {
     let mut login = world.ctl(&[&["login", "local", "--ollama", ollama], more].concat());
     login.env("HF_ENDPOINT", hub);
     login
+}
+
+fn downloads(world: &World) -> usize {
+    world.state("local/downloads").read_dir().unwrap().count()
 }
 
 #[test]
@@ -145,16 +36,13 @@ fn a_download_resumes_is_checked_and_ends_in_the_users_own_ollama() {
     hub.lock().unwrap().corrupts = true;
     assert_contains(attempt(&hub_mock.origin()).exits(1), "does not match the hub's hash");
     hub.lock().unwrap().corrupts = false;
-    hub.lock().unwrap().breaks_off = true;
-    assert_contains(attempt(&hub_mock.origin()).exits(1), "the same command carries on");
-    hub.lock().unwrap().breaks_off = false;
+    assert_eq!(downloads(&world), 0);
+    hub.lock().unwrap().breaks = 1;
     let stderr = attempt(&hub_mock.origin()).exits(0);
-    ["tiny-q4 is 1 MB", "still to come", "its tools through the prompt"]
-        .iter()
-        .for_each(|part| assert_contains(&stderr, part));
+    ["tiny-q4 is 1 MB", "Ready.", "used the result"].iter().for_each(|part| assert_contains(&stderr, part));
     assert_eq!(hub.lock().unwrap().ranges, ["", "", "bytes=100000-"]);
     assert!(ollama.lock().unwrap().blobs.values().eq([&content]));
-    assert_eq!(world.state("local/downloads").read_dir().unwrap().count(), 0);
+    assert_eq!(downloads(&world), 0);
 
     assert_eq!(world.send("c", "Hello"), "Hello\n");
     let chat = ollama.lock().unwrap().chats.pop().unwrap();
@@ -162,7 +50,8 @@ fn a_download_resumes_is_checked_and_ends_in_the_users_own_ollama() {
         [&chat["truncate"], &chat["shift"], &chat["options"]["num_ctx"], &chat["tools"]],
         [&json!(false), &json!(false), &json!(8192), &Value::Null]
     );
-    assert_contains(chat["messages"][0]["content"].as_str().unwrap(), "<tool_call>");
+    assert_eq!(chat["options"]["repeat_penalty"], 1.0);
+    assert_contains(chat["format"].to_string(), r#"{"const":"shell"}"#);
     assert_contains(
         world.ctl(&["send", "-m", "local/other", "hi"]).run().exits(1),
         "agentctl login local --model other",
@@ -171,10 +60,96 @@ fn a_download_resumes_is_checked_and_ends_in_the_users_own_ollama() {
 }
 
 #[test]
+fn a_download_that_is_interrupted_goes_on_and_one_that_fails_leaves_nothing() {
+    let ((hub_mock, hub), (ollama, _), world) = (Hub::start("", vec![7; 200_000]), Ollama::start(), World::empty());
+    let attempt = || login(&world, &hub_mock.origin(), &ollama.origin(), &["--model", "me/repo/a.gguf"]);
+    hub.lock().unwrap().breaks = 1;
+    hub.lock().unwrap().is_down = true;
+    let interrupted = attempt().start();
+    let part = world.state("local/downloads").join(&hub.lock().unwrap().sha256);
+    eventually("half of it has come", || part.metadata().is_ok_and(|part| part.len() == 100_000));
+    world.kill_daemon();
+    interrupted.finish();
+
+    let stderr = attempt().run().exits(1);
+    ["still to come", "502", "run the command again"].iter().for_each(|part| assert_contains(&stderr, part));
+    assert_eq!(downloads(&world), 0);
+}
+
+#[test]
+fn a_model_that_does_not_import_load_or_stop_leaves_nothing() {
+    let cases = [
+        ("/api/create", None, "the import failed"),
+        ("/api/chat", None, "if memory is short"),
+        ("", Some(json!(["<s>", "</s>"])), "no chat template"),
+    ];
+    for (fails_at, vocabulary, problem) in cases {
+        let ((hub, _), (mock, ollama), world) = (Hub::start("", b"weights".into()), Ollama::start(), World::empty());
+        *ollama.lock().unwrap() = Ollama { fails_at, vocabulary, ..Ollama::default() };
+        let stderr = login(&world, &hub.origin(), &mock.origin(), &["--model", "me/repo/a.gguf"]).run().exits(1);
+        assert_contains(stderr, problem);
+        assert_eq!((downloads(&world), ollama.lock().unwrap().created.len()), (0, 0), "{problem}");
+        assert!(!world.path("agentd/config.toml").exists());
+    }
+}
+
+#[test]
+fn a_file_without_a_template_gets_the_one_that_its_vocabulary_calls_for() {
+    for can_think in [false, true] {
+        let ((mock, ollama), world) = (Ollama::start(), World::empty());
+        let tokens = ["<|im_start|>", "<|im_end|>", if can_think { "<think>" } else { "a" }];
+        ollama.lock().unwrap().vocabulary = Some(json!(tokens));
+        world.write("work/bare.gguf", "GGUF and so on");
+        login(&world, &mock.origin(), &mock.origin(), &["--model", "bare.gguf"]).run().ok();
+        let model = ollama.lock().unwrap().created.pop().unwrap();
+        assert_eq!(model["parameters"]["stop"], json!(["<|im_start|>", "<|im_end|>"]));
+        assert_eq!(model["template"].as_str().unwrap().contains("<think>"), can_think);
+    }
+}
+
+#[test]
+fn safetensors_in_shards_are_found_by_their_index() {
+    let index = json!({"weight_map": {"a": "one.safetensors", "b": "two.safetensors", "c": "one.safetensors"}});
+    let ((hub, _), (mock, ollama), world) = (Hub::start("", index.to_string().into()), Ollama::start(), World::empty());
+    login(&world, &hub.origin(), &mock.origin(), &["--model", "me/sharded"]).run().ok();
+    let model = ollama.lock().unwrap().created.pop().unwrap();
+    let shards = model["files"].as_object().unwrap().keys().filter(|name| name.ends_with(".safetensors"));
+    assert_eq!(Vec::from_iter(shards), ["one.safetensors", "two.safetensors"]);
+}
+
+#[test]
+fn where_the_hub_has_no_gguf_file_llama_cpps_converter_makes_one() {
+    let ((hub, _), (mock, ollama), world) =
+        (Hub::start("HuggingFaceTB/SmolLM3", b"weights".into()), Ollama::start(), World::empty());
+    let attempt = |script| {
+        let path = install_script(&world, "llama-convert-hf-to-gguf", script);
+        login(&world, &hub.origin(), &mock.origin(), &["--model", "smollm3-3b"]).env("PATH", path).run()
+    };
+    assert_contains(attempt("echo 'No module named torch' >&2; exit 1").exits(1), "No module named torch");
+    assert_eq!(downloads(&world), 0);
+    assert_contains(attempt(r#"{ printf GGUF; cat "$1/model.safetensors"; } > "$5""#).exits(0), "Ready.");
+    assert!(ollama.lock().unwrap().blobs.values().eq([b"GGUFweights"]));
+    assert_eq!(downloads(&world), 0);
+}
+
+#[test]
+fn a_model_that_only_chats_keeps_its_login_and_gets_no_tools() {
+    let ((hub, _), (mock, ollama), world) = (Hub::start("", b"weights".into()), Ollama::start(), World::empty());
+    ollama.lock().unwrap().only_chats = true;
+    let stderr = login(&world, &hub.origin(), &mock.origin(), &["--model", "me/repo/a.gguf"]).run().exits(0);
+    assert_contains(&stderr, "It can only chat.");
+    assert_lacks(&stderr, "Ready");
+    assert_contains(world.ctl(&["status"]).run().ok(), "chat only");
+    assert_eq!(world.send("c", "Hello"), "Hello\n");
+    let chat = ollama.lock().unwrap().chats.pop().unwrap();
+    assert_eq!([&chat["format"], &chat["options"]["num_predict"]], [&Value::Null, &json!(2048)]);
+}
+
+#[test]
 fn a_model_that_cannot_be_had_gives_way_to_a_smaller_one() {
     let ((hub, _), (ollama, _), world) = (Hub::start("135M", b"weights".into()), Ollama::start(), World::empty());
     let stderr = login(&world, &hub.origin(), &ollama.origin(), &[]).run().exits(0);
-    ["Passing over qwen3-4b", "Passing over smollm2-1.7b", "is local/smollm2-135m"]
+    ["Passing over qwen3-4b", "Passing over smollm3-3b", "Passing over smollm2-1.7b", "is local/smollm2-135m"]
         .iter()
         .for_each(|part| assert_contains(&stderr, part));
 }
@@ -199,7 +174,7 @@ fn a_model_with_tools_runs_commands_through_the_native_chat() {
     ));
     assert_contains(world.ctl(&["send", "-m", "ollama/qwen3-4b", "Run: echo $((6 * 7))"]).run().ok(), "42");
     let chat = ollama.lock().unwrap().chats.pop().unwrap();
-    assert_eq!(chat["options"], json!({"num_ctx": 6000, "num_thread": 1}));
+    assert_eq!(chat["options"], json!({"num_ctx": 6000, "num_predict": 1500, "num_thread": 1}));
     assert_eq!(chat["messages"][2]["tool_calls"][0]["function"]["arguments"], json!({"command": "echo $((6 * 7))"}));
 }
 
@@ -212,9 +187,13 @@ fn a_missing_or_failing_ollama_and_a_bad_model_each_name_the_next_step() {
         world.ctl(&["login", "local"]).env("PATH", path).run().exits(1),
         "did not start (illegal instruction)",
     );
-    for (model, problem) in
-        [("nonsense", "is no model"), ("a/../b.gguf", "is no model"), ("/nowhere.gguf", "neither a GGUF file")]
-    {
+    world.write("work/page.gguf", "<html>Not found</html>");
+    for (model, problem) in [
+        ("nonsense", "is no model"),
+        ("a/../b.gguf", "is no model"),
+        ("/nowhere.gguf", "neither a GGUF file"),
+        ("page.gguf", "neither a GGUF file"),
+    ] {
         assert_contains(login(&world, &ollama.origin(), &ollama.origin(), &["--model", model]).run().exits(2), problem);
     }
     assert!(!world.path("agentd/config.toml").exists());

@@ -66,7 +66,7 @@ local function describe(call)
     return "$ " .. arguments.command
   end
   -- The diff and the plan say more than the arguments.
-  return (call.name == "edit" or call.name == "plan") and call.name or call.name .. " " .. call.arguments
+  return vim.list_contains({ "edit", "write", "plan" }, call.name) and call.name or call.name .. " " .. call.arguments
 end
 
 ---@param text string

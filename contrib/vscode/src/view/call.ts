@@ -37,7 +37,7 @@ function titleOf({ name, arguments: text }: Call): string {
     const { command, edits, path } = JSON.parse(text);
     if (name === "shell" && typeof command === "string") return command;
     const paths = (edits ?? [{ path }]).map((edit: { path: string }) => edit.path);
-    if (name === "edit") return `edit ${[...new Set(paths)].join(" ")}`;
+    if (name === "edit" || name === "write") return `${name} ${[...new Set(paths)].join(" ")}`;
   } catch {
     // A model's arguments need not be JSON.
   }

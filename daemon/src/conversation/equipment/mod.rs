@@ -14,7 +14,7 @@ use agentd_protocol::{
 use anyhow::{Result, bail};
 
 pub use self::transfer::{discard_unused, produced};
-use super::{Conversation, Job, Services};
+use super::{Conversation, Job, Services, coach::Coach};
 use crate::{
     config::Config,
     context::Context,
@@ -65,10 +65,29 @@ impl Outfitting<'_> {
         self.load_skills()
     }
 
-    /// Once commands can run and approvals be asked for.
-    pub async fn equip(&mut self) -> Result<()> {
+    /// Once commands can run and approvals be asked for. Returns a coach if the model needs one.
+    pub async fn equip(&mut self) -> Result<Option<Coach>> {
         self.offer_mcp_tools().await?;
-        self.stage_files().await
+        let is_lean = self.model.is_lean() && !self.context.tools.is_empty();
+        let has_named_file = is_lean && self.show_workspace().await?;
+        self.stage_files().await?;
+        Ok(is_lean.then(|| Coach::new(self.model, self.window(), has_named_file)))
+    }
+
+    /// A small model does not look by itself. Returns whether the message names a file.
+    async fn show_workspace(&mut self) -> Result<bool> {
+        let Some(message) = &self.job.spec.text else { return Ok(false) };
+        if self.policy.workspace.is_none() || self.context.has_begun_turn() {
+            return Ok(false);
+        }
+        // Where no container starts, the model can still answer, and its first command reports why.
+        let Ok(notices) = self.workbench.prepare(self.policy).await else { return Ok(false) };
+        self.notify(notices)?;
+        let glance = self.workbench.glance(self.policy, message).await?;
+        if self.job.turn == 1 || glance.has_named_file {
+            self.context.append(Body::Hint { text: glance.text })?;
+        }
+        Ok(glance.has_named_file)
     }
 
     /// An editor's server takes the place of a configured one of the same name.

@@ -159,7 +159,7 @@ impl Worker {
             .await;
         let Some((model, compactor)) = connected.transpose()? else { return Ok(Ending::Stopped) };
         let has_tools = model.has_tools() && !job.spec.terms.no_tools;
-        context.tools = if has_tools { tools::DEFINITIONS.clone() } else { Tools::default() };
+        context.tools = if has_tools { tools::definitions_for(&model) } else { Tools::default() };
         let is_tracked = has_tools && policy.mode != SandboxMode::ReadOnly && !conversation.log.is_ephemeral();
         compactor.tracker = policy
             .workspace
@@ -186,14 +186,25 @@ impl Worker {
         let stopped = outfitting.workbench.adopt(outfitting.policy).await;
         stopped.map(|text| outfitting.context.append(Body::Notice { text })).transpose()?;
         conversation.approvals.begin_turn(job.turn, job.spec.workspace.clone(), wait, job.cancel.clone());
-        if job.cancel.run_until_cancelled(outfitting.equip()).await.transpose()?.is_none() {
+        let Some(coach) = job.cancel.run_until_cancelled(outfitting.equip()).await.transpose()? else {
             return Ok(Ending::Stopped);
-        }
+        };
 
+        context.has_primer = coach.is_some();
         context.options = terms::options(&job.spec.terms, &model, has_tools).into();
-        Turn { conversation, job, context, compactor, workbench: &mut self.workbench, model: &model, policy, tally }
-            .run()
-            .await
+        Turn {
+            conversation,
+            job,
+            context,
+            compactor,
+            workbench: &mut self.workbench,
+            model: &model,
+            policy,
+            coach,
+            tally,
+        }
+        .run()
+        .await
     }
 
     /// Before the turn is reported, so that what a script does next is never taken for the turn's doing.

@@ -13,6 +13,8 @@ use crate::provider::{Failure, Kind, Model, Purpose, dialect};
 /// Where the config names none. Memory grows with the window, and a processor slows.
 const DEFAULT_WINDOW: u64 = 16_384;
 
+const BARE_TEMPLATE: &str = "{{ .Prompt }}";
+
 pub struct Abilities {
     pub window: u64,
     /// An embedding model does not.
@@ -20,6 +22,7 @@ pub struct Abilities {
     pub has_tools: bool,
     pub sees_images: bool,
     pub thinks: bool,
+    pub parameters: Option<u64>,
 }
 
 pub struct Import<'a> {
@@ -27,7 +30,6 @@ pub struct Import<'a> {
     /// By the name that tells Ollama what each is, with its SHA-256.
     pub files: BTreeMap<String, (PathBuf, String)>,
     pub quantize: Option<&'a str>,
-    pub template: Option<&'a str>,
     pub parameters: &'a Value,
 }
 
@@ -53,17 +55,45 @@ impl Model {
             has_tools: can("tools"),
             sees_images: can("vision"),
             thinks: can("thinking"),
+            parameters: info["general.parameter_count"].as_u64(),
         })
     }
 
     /// Hands Ollama the files of a model, which it converts and keeps.
     pub async fn import(&self, import: &Import<'_>) -> Result<(), Failure> {
         let _server = self.lease_server().await?;
-        self.create(import).await.map_err(|failure| self.explain(failure))?;
+        let created = self.upload_and_create(import).await;
         if let Some(server) = &self.server {
-            server.remove_unused_blobs();
+            server.remove_leftovers();
         }
-        Ok(())
+        created.map_err(|failure| self.explain(failure))
+    }
+
+    /// Takes back an import. What went wrong with the model matters more than a failure of this.
+    pub async fn remove(&self, name: &str) {
+        let request = self.client.delete(self.provider.url("api/delete")).body(json!({"model": name}).to_string());
+        if let Err(failure) = self.send(request).await {
+            tracing::warn!("cannot remove the model {name}: {failure}");
+        }
+    }
+
+    /// False where Ollama would hand the model its messages with no marks between them.
+    pub async fn has_template(&self, name: &str) -> Result<bool, Failure> {
+        let shown = self.json(self.post_json("api/show", &json!({"model": name}))).await?;
+        let has_renderer = shown["modelfile"].as_str().is_some_and(|file| file.contains("\nRENDERER "));
+        Ok(shown["template"] != BARE_TEMPLATE || has_renderer)
+    }
+
+    pub async fn vocabulary(&self, name: &str) -> Result<Vec<Value>, Failure> {
+        let mut shown = self.json(self.post_json("api/show", &json!({"model": name, "verbose": true}))).await?;
+        match shown["model_info"]["tokenizer.ggml.tokens"].take() {
+            Value::Array(tokens) => Ok(tokens),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    pub async fn set_template(&self, name: &str, template: &str, stop: &Value) -> Result<(), Failure> {
+        self.create(&json!({"model": name, "from": name, "template": template, "parameters": {"stop": stop}})).await
     }
 
     /// Starts the selected model, which proves that it runs here and spares the first turn the wait.
@@ -85,7 +115,7 @@ impl Model {
         }
     }
 
-    async fn create(&self, import: &Import<'_>) -> Result<(), Failure> {
+    async fn upload_and_create(&self, import: &Import<'_>) -> Result<(), Failure> {
         let mut files = BTreeMap::new();
         for (name, (path, sha256)) in &import.files {
             let file = File::open(path)
@@ -99,9 +129,13 @@ impl Model {
             }
             files.insert(name, digest);
         }
-        let Import { name, quantize, template, parameters, .. } = import;
-        let body = json!({"model": name, "files": files, "quantize": quantize, "template": template, "parameters": parameters});
-        let mut events = self.events(self.post_json("api/create", &body)).await?;
+        let Import { name, quantize, parameters, .. } = import;
+        self.create(&json!({"model": name, "files": files, "quantize": quantize, "parameters": parameters})).await
+    }
+
+    async fn create(&self, request: &Value) -> Result<(), Failure> {
+        let _server = self.lease_server().await?;
+        let mut events = self.events(self.post_json("api/create", request)).await?;
         while let Some(data) = events.next().await.transpose()? {
             let event = dialect::parse_value(&data)?;
             if event["status"] == "success" {

@@ -6,7 +6,7 @@ mod server;
 use agentd_protocol::{
     entry::{Call, Content, Cut, Part, Reply, Usage},
     method::Source,
-    prompt::ToolChoice,
+    prompt::{Options, ToolChoice},
 };
 use serde_json::{Value, json};
 
@@ -27,18 +27,9 @@ impl Dialect for Ollama {
     }
 
     fn request(&self, model: &Model, prompt: &Prompt) -> Vec<u8> {
-        let mut fields = json!({"model": model.name, "stream": true, "truncate": false, "shift": false, "options": model.provider.options});
+        let mut fields = json!({"model": model.name, "stream": true, "truncate": false, "shift": false});
         let options = &prompt.options;
-        let settings = json!({
-            "num_ctx": model.provider.context_window(&model.name),
-            "num_predict": options.max_output_tokens,
-            "temperature": options.temperature,
-            "top_p": options.top_p,
-            "stop": dialect::unless_empty(&options.stop),
-        });
-        for (name, value) in dialect::without_nulls(settings).as_object().into_iter().flatten() {
-            fields["options"][name] = value.clone();
-        }
+        fields["options"] = model_options(model, options);
         fields["think"] = json!(options.effort.as_ref().map(|effort| effort != "none"));
         fields["format"] = json!(options.format.as_ref().map(|format| format.schema.clone().unwrap_or(json!("json"))));
         // It has no `tool_choice`.
@@ -53,6 +44,28 @@ impl Dialect for Ollama {
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<OllamaDecoder>::default()
     }
+}
+
+/// The request's settings win over the user's `options`, and those over our defaults.
+fn model_options(model: &Model, options: &Options) -> Value {
+    let window = model.provider.context_window(&model.name);
+    let thinks = model.quirks.reasoning_effort;
+    let defaults = json!({
+        // Without a bound, a model that misses its stop fills the whole window.
+        "num_predict": window.map(|window| if thinks { window / 2 } else { window / 4 }),
+        // Ollama's own 1.1 makes a model misspell the paths and the text that it has to copy.
+        "repeat_penalty": model.is_guided().then_some(1.0),
+    });
+    let requested = json!({
+        "num_ctx": window,
+        "num_predict": options.max_output_tokens,
+        "temperature": options.temperature,
+        "top_p": options.top_p,
+        "stop": dialect::unless_empty(&options.stop),
+    });
+    let layers = [defaults.as_object(), Some(&model.provider.options), requested.as_object()];
+    let settings = layers.into_iter().flatten().flatten().filter(|(_, value)| !value.is_null());
+    settings.map(|(name, value)| (name, value.clone())).collect()
 }
 
 fn encode(message: &Message, issuer: &str) -> Option<Value> {

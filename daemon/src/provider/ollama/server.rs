@@ -82,15 +82,15 @@ impl Server {
         Ok(Lease { process, keep_alive })
     }
 
-    /// An import leaves the weights behind twice over, as uploaded and as converted.
-    pub fn remove_unused_blobs(&self) {
+    /// An import leaves the weights behind as they were uploaded, and one that fails its half-written files too.
+    pub fn remove_leftovers(&self) {
         let files = |folder| ignore::WalkBuilder::new(self.home.join(folder)).standard_filters(false).build().flatten();
         let manifests = files("models/manifests").filter(|file| file.path().is_file());
         let Ok(used) = manifests.map(|file| fs::read_to_string(file.path())).collect::<io::Result<String>>() else {
             return;
         };
-        for blob in files("models/blobs").filter(|_| !used.is_empty()) {
-            if blob.file_name().to_string_lossy().strip_prefix("sha256-").is_some_and(|digest| !used.contains(digest)) {
+        for blob in files("models/blobs") {
+            if !blob.file_name().to_string_lossy().strip_prefix("sha256-").is_some_and(|digest| used.contains(digest)) {
                 let _ = fs::remove_file(blob.path());
             }
         }

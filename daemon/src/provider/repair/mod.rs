@@ -13,6 +13,7 @@ use agentd_protocol::{
 };
 use serde_json::Value;
 
+pub use self::json::mend_arguments;
 use self::{
     sieve::{Rules, Sieve, Sorted},
     syntax::Written,
@@ -32,7 +33,7 @@ impl<'a> Mender<'a> {
     pub fn new(quirks: &Quirks, prompt: &'a Prompt, observer: &'a mut dyn Observer) -> Self {
         let calls = match (quirks.tools, quirks.text_calls) {
             _ if prompt.options.tool_choice == ToolChoice::None => TextCalls::Off,
-            (ToolSupport::None, _) => TextCalls::Off,
+            (ToolSupport::None | ToolSupport::Guided, _) => TextCalls::Off,
             (ToolSupport::Prompt, TextCalls::Off) => TextCalls::Marked,
             (_, calls) => calls,
         };
@@ -44,7 +45,7 @@ impl<'a> Mender<'a> {
     pub fn finish(self, reply: &mut Reply) {
         for part in reply.parts.iter_mut().filter(|_| reply.cut.is_none()) {
             if let Content::Call(call) = &mut part.content
-                && let Some(mended) = json::mend_arguments(&call.arguments)
+                && let Some(mended) = mend_arguments(&call.arguments)
             {
                 call.arguments = mended;
                 reply.repairs.push(Repair::Json);
@@ -126,6 +127,12 @@ impl Observer for Mender<'_> {
     fn pause(&mut self) {
         self.observer.pause();
     }
+}
+
+/// Says what is wrong with a call whose arguments are JSON, if anything.
+pub fn check_call(call: &Call, tools: &[Tool]) -> Result<(), String> {
+    let arguments = serde_json::from_str(&call.arguments).map_err(|_| "its arguments are not a JSON object")?;
+    checked(&Written { name: call.name.clone(), arguments, untyped: Vec::new() }, tools).map(drop)
 }
 
 fn checked(call: &Written, tools: &[Tool]) -> Result<Call, String> {

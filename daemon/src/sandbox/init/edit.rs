@@ -10,6 +10,7 @@ use std::{
 use rustix::fs::Access;
 use tempfile::NamedTempFile;
 
+use super::lenient;
 use crate::{
     sandbox::wire::{Edit, Edited},
     text,
@@ -73,6 +74,7 @@ fn read(path: &Path) -> io::Result<Option<String>> {
 
 impl Draft {
     fn change(&mut self, edit: &Edit) -> Result<(), String> {
+        let edit = &if edit.is_lean { lenient::restate(edit, &self.after)? } else { edit.clone() };
         let with_crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
         let is_mostly_crlf = self.after.matches("\r\n").count() * 2 > self.after.matches('\n').count();
         let Some(old) = edit.old.as_deref().filter(|old| !old.is_empty()) else {

@@ -3,6 +3,8 @@
 //! When its stdin closes, because the daemon stops the container or dies, it ends everything.
 
 mod edit;
+mod glance;
+mod lenient;
 mod limits;
 mod processes;
 
@@ -127,6 +129,7 @@ impl Init {
         BufReader::new(&channel).read_line(&mut line)?;
         match serde_json::from_str(&line)? {
             Request::List => answer(&channel, Ok(names(&self.descendants()))),
+            Request::Glance { folder, message } => answer(&channel, Ok(glance::take(&folder, &message))),
             Request::Listen { port } => {
                 wire::send_descriptors(&channel, &[TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.as_fd()])?
             }

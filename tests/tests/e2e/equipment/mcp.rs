@@ -199,3 +199,15 @@ fn everything_server_works_on_stdio_and_on_http() {
     }
     assert!(offered(&mock.last_step()).len() >= 24);
 }
+
+#[test]
+fn a_guided_model_calls_a_servers_tool() {
+    let replies = [json!({"name": "mcp__s__say_it", "arguments": {"word": "plum"}}), json!({"answer": "Said."})];
+    let mock = Mock::replying(replies.map(|reply| Reply::text(&reply.to_string())));
+    let server = "[mcp.s]\ncommand = \"bash\"\nargs = [\"server\"]\ntrust = true";
+    let world = World::with(&mock, Api::Chat, &format!("quirks.tools = \"guided\"\n{server}"));
+    world.write("home/server", SERVER);
+    assert_eq!(world.send("a", "hi"), "Said.\n");
+    assert_contains(mock.last_step().json()["response_format"].to_string(), r#"{"const":"mcp__s__say_it"}"#);
+    assert_contains(&mock.last_step().last().text, "{word:plum}");
+}

@@ -4,6 +4,7 @@ use std::{env, fs};
 
 use agentd_tests::*;
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
 
 use super::{Hub, login};
 
@@ -68,11 +69,59 @@ fn ollama_is_never_reached_through_the_proxy_for_downloads() {
 
 #[test]
 #[ignore = "needs Ollama"]
-fn ollama_takes_the_template_of_the_default_model_and_finds_tools_in_it() {
-    let world = signed_in("qwen3-4b", "");
-    assert_lacks(world.ctl(&["status"]).run().ok(), "without tools");
-    let events = world.ctl(&["send", "--json", "--max-steps", "1", "hi"]).run().events();
-    assert!(events.iter().any(|event| event["type"] == "reply"), "{events:?}");
+fn ollama_renders_a_whole_prompt_by_the_template_of_each_built_in_model() {
+    let tool = json!({"type": "function", "function": {"name": "shell", "description": "Run \"it\"", "parameters": {
+        "type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"],
+    }}});
+    let call = json!({"name": "shell", "arguments": {"command": "echo \"a\""}});
+    let messages = json!([
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Go."},
+        {"role": "assistant", "content": "", "tool_calls": [{"function": call}]},
+        {"role": "tool", "content": "a"},
+    ]);
+    for model in ["qwen3-4b", "smollm3-3b"] {
+        let world = signed_in(model, "");
+        let request = json!({"model": model, "messages": messages, "tools": [tool], "_debug_render_only": true});
+        let log = fs::read_to_string(world.state("logs/ollama.log")).unwrap();
+        let address = log.split_once("Listening on ").unwrap().1.split(' ').next().unwrap();
+        let mut curl = world.command("curl");
+        let answer = curl.args(["-sS", "-d", &request.to_string(), &format!("http://{address}/api/chat")]).run().json();
+        let prompt = answer["_debug_info"]["rendered_template"].as_str().unwrap();
+
+        let json_in = |start: &str, end: &str| -> Value {
+            serde_json::from_str(prompt.rsplit_once(start).unwrap().1.split_once(end).unwrap().0).unwrap()
+        };
+        assert_eq!(json_in("<tools>", "</tools>"), tool);
+        assert_eq!(json_in("<tool_call>", "</tool_call>"), call);
+        assert!(prompt.starts_with("<|im_start|>system\nBe brief.\n"), "{prompt}");
+        assert_contains(prompt, "<|im_end|>\n<|im_start|>user\nGo.<|im_end|>\n<|im_start|>assistant\n");
+        let end = "<tool_response>\na\n</tool_response><|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n";
+        assert!(prompt.ends_with(end), "{prompt}");
+    }
+}
+
+#[test]
+#[ignore = "needs Ollama"]
+fn ollama_holds_even_the_tiniest_model_to_a_call() {
+    let world = signed_in("me/repo/tiny.gguf", "models.tiny.quirks.tools = \"none\"");
+    world.configure(&world.read("agentd/config.toml").replace("\"none\"", "\"guided\""));
+    world.write("work/note.txt", "banana\n");
+    world.ctl(&["send", "-c", "c", "--max-steps", "1", "Show note.txt with cat."]).run().exits(5);
+    assert_eq!(world.entries("c", "tool_result").len(), 1, "{:?}", world.log("c"));
+}
+
+#[test]
+#[ignore = "needs Ollama"]
+fn ollama_keeps_nothing_of_a_damaged_file() {
+    let world = World::empty();
+    let whole = fs::read(variable("AGENTD_TEST_GGUF")).unwrap();
+    for bytes in [1000, whole.len() / 2] {
+        world.write("work/cut.gguf", &whole[..bytes]);
+        let said = world.ctl(&["login", "local", "--ollama", &variable("AGENTD_TEST_OLLAMA"), "-m", "cut.gguf"]).run();
+        assert_contains(said.exits(1), "download it again");
+        assert_eq!(world.state("local/models/blobs").read_dir().unwrap().count(), 0);
+    }
 }
 
 #[test]
