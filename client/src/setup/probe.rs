@@ -80,7 +80,11 @@ fn details(card: &Scorecard) -> String {
     let Some((provider, model)) = card.model.split_once('/').filter(|_| !card.quirks.is_empty()) else {
         return text + "  No change to its quirks is recommended.\n";
     };
-    let heading = if card.is_saved { "This works, and is now in config.toml" } else { "Recommended, for config.toml" };
+    let heading = if card.is_saved {
+        "Recommended, of which `tools` is now in config.toml"
+    } else {
+        "Recommended, for config.toml"
+    };
     text += &format!("  {heading}:\n\n[providers.{}.models.{}.quirks]\n", Value::from(provider), Value::from(model));
     text.extend(card.quirks.iter().map(|(name, value)| format!("{name} = {value}\n")));
     text

@@ -216,6 +216,11 @@ impl Provider {
         Quirks::from_tables(self.api, self.tables_of(model).map(|table| &table.quirks))
     }
 
+    /// Whether a table sets the quirk, rather than leaving it at its default.
+    pub fn names_quirk(&self, model: &str, quirk: &str) -> bool {
+        self.tables_of(model).any(|table| table.quirks.0.contains_key(quirk))
+    }
+
     fn tables_of<'a>(&'a self, model: &'a str) -> impl DoubleEndedIterator<Item = &'a ModelTable> {
         self.models.iter().filter(|(pattern, _)| quirks::matches(pattern, model)).map(|(_, table)| table)
     }

@@ -61,7 +61,7 @@ pub enum TextCalls {
 /// The quirks that one `quirks` table names.
 #[derive(Clone, Default, Deserialize)]
 #[serde(try_from = "Map<String, Value>")]
-pub struct QuirkTable(Map<String, Value>);
+pub struct QuirkTable(pub(super) Map<String, Value>);
 
 impl Default for Quirks {
     fn default() -> Self {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use agentd_protocol::{
-    entry::{Body, Call, Compaction, Cut, Entry, Reply, Seq, Status, ToolResult},
+    entry::{Body, Call, Compaction, Cut, Entry, Reply, Section, Seq, Status, ToolResult},
     method::Pin,
 };
 
-use super::{Context, NOTE_START, OUTCOME_UNKNOWN, Reported, plan, record};
+use super::{Context, NOTE_START, OUTCOME_UNKNOWN, PRIMER, Reported, plan, record};
 use crate::{
     provider::{Item, Message, Tools},
     tools,
@@ -34,10 +34,14 @@ impl Context {
             Body::TurnRecovered => self.drop_unfinished_answer(),
             Body::Instructions { section, text, outline } => {
                 let change = self.render_change(section, &text);
+                // A small model's examples go only with its own instructions, so no note can stand in for those.
+                let changes_primer = section == Section::General
+                    && !self.section(section).is_empty()
+                    && [self.section(section), &text].contains(&PRIMER.instructions.as_str());
                 self.sections.insert(section, (seq, text));
                 self.announced.push(seq);
                 // An outline is there to make room, which a note would not.
-                self.announce(seq, Some(change).filter(|_| !outline));
+                self.announce(seq, Some(change).filter(|_| !outline && !changes_primer));
             }
             Body::Reshaped { shape, model } => {
                 self.reshaped = Some((seq, shape, model));

@@ -214,6 +214,10 @@ impl Context {
         self.has_begun_turn
     }
 
+    pub fn is_compacted(&self) -> bool {
+        self.record.is_some()
+    }
+
     pub fn has_steers(&self) -> bool {
         !self.steers.is_empty()
     }

@@ -76,11 +76,13 @@ impl Meter {
         threshold: u64,
         limit: u64,
     ) -> Result<u64> {
-        let all: Vec<_> =
-            [prompt.tools.item(), &prompt.instructions].into_iter().chain(&prompt.items).cloned().collect();
+        let mut all = vec![prompt.tools.item().clone(), prompt.instructions.clone()];
+        all.extend(prompt.primer.into_iter().flat_map(|primer| primer.examples.iter().cloned()));
+        let fixed = all.len();
+        all.extend(prompt.items.iter().cloned());
         let bytes_in = |items: &[Arc<Item>]| items.iter().map(|item| bytes(item)).sum::<u64>();
-        let believed =
-            reported.map(|reported| (reported.items + 2, reported.usage.input_tokens, reported.usage.output_tokens));
+        let believed = reported
+            .map(|reported| (reported.items + fixed, reported.usage.input_tokens, reported.usage.output_tokens));
         let is_plausible =
             |seen: usize, tokens| seen < all.len() && tokens >= bytes_in(&all[..seen]) / MAX_BYTES_PER_TOKEN;
         let (seen, tokens, output) =

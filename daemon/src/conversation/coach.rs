@@ -20,6 +20,7 @@ const MAX_RETRIED_SETBACKS: u32 = 2;
 const MAX_SETBACKS: u32 = 5;
 
 const REPEATED: &str = "You have already made this call, with the same result. Do something else, or answer.";
+const TOO_LONG: &str = "That call was too long. Make a shorter one, and write a long file in parts.";
 const STUCK: &str = "Make no more calls. Tell the user what is not done, and why.";
 
 /// It lasts for one turn, or until the user steers.
@@ -37,7 +38,7 @@ impl Coach {
     /// A message that names a file is not to be answered without a call.
     pub fn new(model: &Model, window: u64, has_named_file: bool) -> Self {
         Self {
-            max_reply_tokens: model.quirks.max_output_tokens.unwrap_or(MAX_REPLY_TOKENS.min(window / 4)),
+            max_reply_tokens: MAX_REPLY_TOKENS.min(window / 4),
             sets_temperature: !model.provider.options.contains_key("temperature"),
             made: HashSet::new(),
             setbacks: 0,
@@ -54,7 +55,7 @@ impl Coach {
         }
     }
 
-    /// Returns what the model should be told. `was_denied` says that the user or the sandbox refused something.
+    /// Returns what the model should be told. `was_denied` says that the user has ruled something out.
     pub fn review(&mut self, call: &Call, result: &ToolResult, was_denied: bool) -> Option<&'static str> {
         let step = (&call.name, &call.arguments, &result.output, &result.note, result.exit_code);
         let has_repeated = !self.made.insert(blake3::hash(format!("{step:?}").as_bytes()));
@@ -64,9 +65,22 @@ impl Coach {
             self.demand_answer();
             return Some(STUCK);
         }
-        let must_retry = has_failed && !has_repeated && !was_denied && self.setbacks <= MAX_RETRIED_SETBACKS;
+        // A note beside an exit code names what stopped the command: the sandbox, or a limit.
+        let was_stopped = was_denied || (result.exit_code.is_some() && result.note.is_some());
+        let must_retry = has_failed && !has_repeated && !was_stopped && self.setbacks <= MAX_RETRIED_SETBACKS;
         self.tool_choice = if must_retry { ToolChoice::Required } else { ToolChoice::Auto };
         has_repeated.then_some(REPEATED)
+    }
+
+    /// After a call that hit the output limit. That takes minutes, so a second one ends the work.
+    pub fn review_cut(&mut self) -> &'static str {
+        self.setbacks += MAX_SETBACKS.div_ceil(2);
+        if self.setbacks >= MAX_SETBACKS {
+            self.demand_answer();
+            return STUCK;
+        }
+        self.tool_choice = ToolChoice::Auto;
+        TOO_LONG
     }
 
     pub fn demand_answer(&mut self) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use agentd_protocol::{
     approval::{Denial, Subject},
-    entry::{Body, Call, Cut, Outcome, Reply, Status, ToolResult, Usage},
+    entry::{Body, Call, Cut, Outcome, Reply, SandboxMode, Status, ToolResult, Usage},
     method::Source,
     prompt::{Options, ToolChoice},
 };
@@ -96,6 +96,9 @@ impl Turn<'_> {
             }
             if is_cut {
                 self.refuse(&calls, "the reply hit the output limit, so the call may be incomplete")?;
+                if let Some(coach) = &mut self.coach {
+                    self.context.append(Body::Hint { text: coach.review_cut().into() })?;
+                }
                 continue;
             }
             let count = calls.len();
@@ -117,7 +120,8 @@ impl Turn<'_> {
             }
             let tick = conversation.approvals.tick();
             let results = self.run_calls(&calls).await?;
-            self.review(&calls, &results, !conversation.approvals.denied_since(tick).is_empty())?;
+            let was_denied = !conversation.approvals.denied_since(tick).is_empty();
+            self.review(&calls, &results, was_denied || self.policy.mode == SandboxMode::ReadOnly)?;
             self.notify(self.workbench.inspect())?;
             conversation.searcher.notice(&conversation.log);
             if calls.len() < count {
@@ -141,7 +145,9 @@ impl Turn<'_> {
                 // The work is done, so any server can now be left to enforce the schema.
                 let options = terms::options(terms, self.model, false);
                 self.context.options = Options { tool_choice: ToolChoice::None, ..options }.into();
-                self.coach.iter_mut().for_each(Coach::demand_answer);
+                if let Some(coach) = &mut self.coach {
+                    coach.demand_answer();
+                }
                 format!("Your answer does not fit the schema: {misfit}. Answer again, with the JSON alone.")
             }
             (None, None) => return Ok(false),

@@ -9,6 +9,7 @@ use std::{
 
 use agentd_protocol::method::Env;
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
 use super::hub::Unavailable;
@@ -16,6 +17,17 @@ use crate::{files, text};
 
 /// The name under which llama.cpp's Python package installs `convert_hf_to_gguf.py`.
 const PROGRAM: &str = "llama-convert-hf-to-gguf";
+
+/// Ends the converter and all that it has started, when the login is interrupted.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::TERM);
+        }
+    }
+}
 
 pub fn find(env: &Env) -> Result<PathBuf, Unavailable> {
     files::find_program(PROGRAM, env)
@@ -34,8 +46,11 @@ pub async fn convert(named: impl Iterator<Item = (&str, &Path)>, folder: &Path, 
     let mut command = Command::new(&program);
     command.arg(&source).args(["--outtype", "f16", "--outfile"]).arg(&gguf);
     command.env_clear().envs(env).env("TMPDIR", &work).env("HF_HUB_OFFLINE", "1");
-    command.current_dir(&work).stdin(Stdio::null()).kill_on_drop(true);
-    let output = command.output().await.with_context(|| format!("cannot start {}", program.display()))?;
+    command.current_dir(&work).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
+    let child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
+    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+    let output = child.wait_with_output().await?;
+    group.0 = None;
     let report = String::from_utf8_lossy(&output.stderr);
     let said = text::one_line(report.trim().lines().last().unwrap_or("it said nothing"), 300);
     ensure!(

@@ -33,13 +33,34 @@ pub struct Installer<'a> {
     pub hub: Hub<'a>,
     pub dialog: &'a Dialog,
     pub env: &'a Env,
+    /// The models that Ollama has already.
+    pub present: &'a [String],
     /// For downloads. Only a login that is interrupted leaves any there, for the next to carry on with.
     pub folder: PathBuf,
 }
 
 impl Installer<'_> {
-    /// Fails with [`Unavailable`] before anything is downloaded, if this machine or the hub rules the model out.
-    pub async fn install(&mut self, recipe: &Recipe) -> Result<()> {
+    /// Returns the model's name. Fails with [`Unavailable`] before anything is downloaded, if this machine or
+    /// the hub rules the model out.
+    pub async fn install(&mut self, recipe: &Recipe) -> Result<String> {
+        // Under a free name, so that a failure cannot cost a model that works.
+        let mut name = recipe.name.clone();
+        for number in 2.. {
+            if !self.present.contains(&name) {
+                break;
+            }
+            name = format!("{}-{number}", recipe.name);
+        }
+        self.add(&Recipe { name: name.clone(), ..recipe.clone() }).await?;
+        // A namesake in the user's own Ollama may be another model altogether.
+        if name == recipe.name || !self.ollama.provider.has_private_server() {
+            return Ok(name);
+        }
+        self.ollama.rename(&name, &recipe.name).await.map_err(RpcError::from)?;
+        Ok(recipe.name.clone())
+    }
+
+    async fn add(&mut self, recipe: &Recipe) -> Result<()> {
         fs::create_dir_all(&self.folder).with_context(|| format!("cannot create {}", self.folder.display()))?;
         let lock = File::open(&self.folder)?;
         lock.try_lock().context("another login is installing a model: wait for it to finish")?;
@@ -158,12 +179,10 @@ impl Installer<'_> {
         }
         self.dialog.say(format!("Handing {} to Ollama, which can take a few minutes.", recipe.name)).await;
         let import = Import { name: &recipe.name, files, quantize: recipe.quantize, parameters: &recipe.parameters };
-        self.ollama
-            .import(&import)
-            .await
-            .map_err(RpcError::from)
-            .context("the import failed, and nothing is kept: if a file is damaged, download it again, and if Ollama does not know \
-             the model, take a GGUF file of it or a newer Ollama")
+        self.ollama.import(&import).await.map_err(RpcError::from).context(
+            "the import failed: if a file is damaged, download it again, and if Ollama does not know the model, \
+             take a GGUF file of it or a newer Ollama",
+        )
     }
 
     async fn start(&mut self, recipe: &Recipe) -> Result<()> {

@@ -39,6 +39,7 @@ impl Onboarding<'_> {
             hub: Hub::new(&attempt.route, env)?,
             dialog: self.dialog,
             env,
+            present: &present,
             folder: self.paths.state_dir.join("local/downloads"),
         };
         let name = match wanted {
@@ -84,12 +85,16 @@ impl Onboarding<'_> {
     async fn install_first(&self, installer: &mut Installer<'_>, recipes: Vec<Recipe>) -> Result<String> {
         let mut recipes = recipes.into_iter().peekable();
         while let Some(recipe) = recipes.next() {
-            match installer.install(&recipe).await {
-                Ok(()) => return Ok(recipe.name),
-                Err(error) if !error.is::<Unavailable>() => return Err(error),
-                Err(error) if recipes.peek().is_none() => bail!("{} cannot be had: {error}", recipe.name),
-                Err(error) => self.dialog.say(format!("Passing over {}: {error}.", recipe.name)).await,
-            }
+            let error = match installer.install(&recipe).await {
+                Err(error) if error.is::<Unavailable>() => error,
+                installed => return installed,
+            };
+            let step = match recipes.peek() {
+                Some(next) if next.name == recipe.name => "Trying another source for",
+                Some(_) => "Passing over",
+                None => bail!("{} cannot be had: {error}", recipe.name),
+            };
+            self.dialog.say(format!("{step} {}: {error}.", recipe.name)).await;
         }
         bail!("there is no such model")
     }

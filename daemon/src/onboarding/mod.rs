@@ -172,8 +172,8 @@ impl Onboarding<'_> {
                 break;
             }
         }
-        // A model that `login` has not installed keeps its tools, since its user may know better.
-        let otherwise = if model.access.local_model().is_some() { ToolSupport::None } else { usual.tools };
+        // On a server that the user has set up, a model keeps its tools, since the user may know better.
+        let otherwise = if model.provider.has_private_server() { ToolSupport::None } else { usual.tools };
         let tools = kept.unwrap_or(otherwise);
         if tools != usual.tools {
             draft.set_tool_support(&model.provider.name, &model.name, tools);
@@ -218,8 +218,7 @@ impl Onboarding<'_> {
             (Some(chosen), _) => format!("{state} Send with -m {chosen}."),
         };
         if !model.has_tools() {
-            report +=
-                "\nThis model cannot do agent work, so it runs without tools: it runs no command and reads no file.";
+            report += "\nThis model cannot do agent work, so it runs without tools: it runs no command and reads no file. To have it tried again, take any `tools = \"none\"` out of config.toml and log in again.";
         } else if !can_work {
             report += "\nThis model did the task in none of these ways, so do not count on it for agent work.";
         } else if model.is_self_hosted() && !self.request.skip_proof && chosen.is_some() {

@@ -32,11 +32,12 @@ pub async fn ways(model: &Model) -> Vec<ToolSupport> {
     if is_small {
         ways.swap(0, 1);
     }
-    let configured = model.provider.quirks(&model.name).tools;
-    if let ToolSupport::Guided | ToolSupport::Prompt = configured {
+    if model.provider.names_quirk(&model.name, "tools") {
+        let configured = model.provider.quirks(&model.name).tools;
         ways.sort_by_key(|way| *way != configured);
-    } else if model.quirks.tools != ToolSupport::Native {
-        // The server has said that the model's template has no place for tools.
+    }
+    if model.quirks.tools == ToolSupport::Prompt {
+        // The server or the user has said that the model's template has no place for tools.
         ways.retain(|way| *way != ToolSupport::Native);
     }
     ways
@@ -51,7 +52,7 @@ pub async fn passes(model: &mut Model, way: ToolSupport) -> Result<bool, Failure
     for _ in 0..MAX_STEPS {
         let reply = match model.ask_once(&prompt, Purpose::Step, &mut ()).await {
             Ok(reply) => reply,
-            Err(failure) if refuses_the_way(&failure) => return Ok(false),
+            Err(failure) if refuses(&failure, way) => return Ok(false),
             Err(failure) => return Err(failure),
         };
         if reply.cut.is_some() || reply.calls().next().is_none() {
@@ -71,7 +72,7 @@ fn first_prompt(model: &Model) -> Prompt {
     let task = format!("Read the file {FILE} with cat, and tell me the number in it.");
     let options = Options { max_output_tokens: Some(MAX_REPLY_TOKENS), temperature: Some(0.0), ..Options::default() };
     Prompt {
-        tools: tools::definitions_for(model),
+        tools: tools::definitions_for(model, false),
         primer,
         options: Arc::new(options),
         ..Prompt::new(instructions.trim_end(), [Message::User(task)], "login")
@@ -92,7 +93,10 @@ fn results_for(reply: &Reply, number: &str) -> Vec<Message> {
 }
 
 /// A server answers 400 or 500 to tools or a schema that it cannot take, and drops a call that it cannot parse.
-fn refuses_the_way(failure: &Failure) -> bool {
-    let status = failure.upstream.as_ref().map(|upstream| upstream.status);
-    matches!(failure.kind, Kind::Rejected | Kind::Overflow { .. }) || status == Some(500) || failure.is_empty_reply
+/// Tools in the prompt ask nothing of it, so a 500 to those is its own failure.
+fn refuses(failure: &Failure, way: ToolSupport) -> bool {
+    let is_500 = failure.upstream.as_ref().is_some_and(|upstream| upstream.status == 500);
+    matches!(failure.kind, Kind::Rejected | Kind::Overflow { .. })
+        || (is_500 && way != ToolSupport::Prompt)
+        || failure.is_empty_reply
 }

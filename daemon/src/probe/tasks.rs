@@ -13,7 +13,7 @@ use super::{Exam, code, score};
 use crate::{
     config::{Draft, Quirks, ToolSupport},
     conversation::guest::Computer,
-    provider::{Message, Model, Prompt},
+    provider::{Failure, Kind, Message, Model, Prompt},
     sandbox::Policy,
 };
 
@@ -28,6 +28,14 @@ struct Attempt {
     replies: Vec<Reply>,
     is_solved: bool,
     error: Option<anyhow::Error>,
+}
+
+impl Attempt {
+    /// Whether the provider failed in a way that says nothing about the model.
+    fn met_an_outage(&self) -> bool {
+        let failure = self.error.as_ref().and_then(|error| error.downcast_ref::<Failure>());
+        failure.is_some_and(|failure| failure.kind != Kind::Rejected && !failure.is_empty_reply)
+    }
 }
 
 impl Exam<'_> {
@@ -107,17 +115,20 @@ impl Exam<'_> {
             json!({"tools": "guided"}),
             json!({"tools": "prompt"}),
         ];
+        // The user's `none` stays. So does `guided`, whose turns get a set-up that this task lacks.
+        let mut may_save = !matches!(self.model.quirks.tools, ToolSupport::None | ToolSupport::Guided);
         for (index, remedy) in remedies.into_iter().enumerate() {
             let model = self.with_quirks(&remedy).await?;
             let is_new = index == 0 || model.quirks != self.model.quirks;
-            if is_new
-                && model.has_tools()
-                && self.follow_trail(model.clone(), "You work in a shell.", 2).await?.is_solved
-            {
+            if !is_new || !model.has_tools() {
+                continue;
+            }
+            let attempt = self.follow_trail(model.clone(), "You work in a shell.", 2).await?;
+            may_save &= !attempt.met_an_outage();
+            if attempt.is_solved {
                 self.card.quirks.extend(remedy.as_object().cloned().unwrap_or_default());
-                // A model that the config limits to chat stays so.
-                if model.quirks.tools != self.model.quirks.tools && self.model.has_tools() {
-                    self.keep(model.quirks.tools)?;
+                if may_save && model.quirks.tools != self.model.quirks.tools {
+                    self.save(model.quirks.tools)?;
                 }
                 break;
             }
@@ -125,7 +136,7 @@ impl Exam<'_> {
         Ok(())
     }
 
-    fn keep(&mut self, way: ToolSupport) -> Result<()> {
+    fn save(&mut self, way: ToolSupport) -> Result<()> {
         let mut draft = Draft::new(&self.prober.services.paths);
         draft.set_tool_support(&self.model.provider.name, &self.model.name, way);
         draft.save()?;

@@ -165,7 +165,8 @@ impl Container {
     /// What a small model is told of the working folder, before it reads `message`.
     pub async fn glance(&self, policy: &Policy, message: &str) -> Result<Glance> {
         let message = crate::text::head(message, MAX_GLANCED_CHARS).to_owned();
-        self.ask(&Request::Glance { folder: policy.working_folder(), message }).await
+        let hidden = super::Hidden::new(&policy.paths).paths().cloned().collect();
+        self.ask(&Request::Glance { folder: policy.working_folder(), message, hidden }).await
     }
 
     /// The names of the processes that commands have left running.

@@ -25,7 +25,7 @@ pub enum Request {
     /// Answered with an [`Edited`] for each file.
     Edit { edits: Vec<Edit>, folder: PathBuf, umask: u32 },
     /// Answered with a [`Glance`].
-    Glance { folder: PathBuf, message: String },
+    Glance { folder: PathBuf, message: String, hidden: Vec<PathBuf> },
     /// Answered with the names of all processes.
     List,
     /// Answered with a socket that listens on the container's loopback, or with none.

@@ -64,8 +64,8 @@ pub struct Finished {
     pub whole_output: Option<Bytes>,
 }
 
-pub fn definitions_for(model: &Model) -> Tools {
-    if model.is_lean() { lean::DEFINITIONS.clone() } else { DEFINITIONS.clone() }
+pub fn definitions_for(model: &Model, is_compacted: bool) -> Tools {
+    if model.is_lean() { lean::definitions(is_compacted) } else { DEFINITIONS.clone() }
 }
 
 pub fn needs_container(call: &Call) -> bool {

@@ -108,6 +108,31 @@ fn a_file_without_a_template_gets_the_one_that_its_vocabulary_calls_for() {
 }
 
 #[test]
+fn a_namesake_in_the_users_own_ollama_is_neither_replaced_nor_removed() {
+    let ((mock, ollama), world) = (Ollama::start(), World::empty());
+    ollama.lock().unwrap().created = vec![json!({"model": "mine"})];
+    world.write("work/mine.gguf", "GGUF and so on");
+    let attempt = || login(&world, &mock.origin(), &mock.origin(), &["--model", "mine.gguf"]).run();
+    ollama.lock().unwrap().fails_at = "/api/chat";
+    attempt().exits(1);
+    ollama.lock().unwrap().fails_at = "";
+    assert_contains(attempt().exits(0), "is local/mine-2");
+    assert_eq!(ollama.lock().unwrap().created[0], json!({"model": "mine"}));
+}
+
+#[test]
+fn an_interrupted_login_ends_the_converter() {
+    let ((hub, _), (ollama, _), world) =
+        (Hub::start("HuggingFaceTB", b"weights".into()), Ollama::start(), World::empty());
+    let marker = format!("600.{}", std::process::id());
+    let path = install_script(&world, "llama-convert-hf-to-gguf", &format!("sleep {marker}; exit 1"));
+    let running = login(&world, &hub.origin(), &ollama.origin(), &[]).env("PATH", path).start();
+    eventually("it runs", || processes_matching(&marker) == 1);
+    running.signal(rustix::process::Signal::INT);
+    eventually("it has ended", || processes_matching(&marker) == 0);
+}
+
+#[test]
 fn safetensors_in_shards_are_found_by_their_index() {
     let index = json!({"weight_map": {"a": "one.safetensors", "b": "two.safetensors", "c": "one.safetensors"}});
     let ((hub, _), (mock, ollama), world) = (Hub::start("", index.to_string().into()), Ollama::start(), World::empty());
@@ -133,13 +158,12 @@ fn where_the_hub_has_no_gguf_file_llama_cpps_converter_makes_one() {
 }
 
 #[test]
-fn a_model_that_only_chats_keeps_its_login_and_gets_no_tools() {
+fn a_model_that_only_chats_keeps_its_login_and_its_replies_are_bounded() {
     let ((hub, _), (mock, ollama), world) = (Hub::start("", b"weights".into()), Ollama::start(), World::empty());
     ollama.lock().unwrap().only_chats = true;
     let stderr = login(&world, &hub.origin(), &mock.origin(), &["--model", "me/repo/a.gguf"]).run().exits(0);
     assert_contains(&stderr, "It can only chat.");
     assert_lacks(&stderr, "Ready");
-    assert_contains(world.ctl(&["status"]).run().ok(), "chat only");
     assert_eq!(world.send("c", "Hello"), "Hello\n");
     let chat = ollama.lock().unwrap().chats.pop().unwrap();
     assert_eq!([&chat["format"], &chat["options"]["num_predict"]], [&Value::Null, &json!(2048)]);

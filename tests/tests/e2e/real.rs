@@ -136,3 +136,19 @@ fn llama_server_refuses_an_image_cuts_a_reply_and_overflows_in_every_dialect() {
         assert_contains(world.entries(&long, "retry")[0]["reason"].to_string(), "context size (1024 tokens)");
     }
 }
+
+#[test]
+#[ignore = "needs llama-server"]
+fn llama_server_holds_a_guided_model_to_a_call_and_to_an_answers_schema() {
+    let world = World::empty();
+    let server = LlamaServer::start(&world, "4096");
+    server.serve(&world, "quirks.tools = \"guided\"\nmax_retries = 0");
+    world.write("work/note.txt", "banana\n");
+    run(&world, Api::Chat, &["send", "-c", "call", "--max-steps", "1", "Show note.txt with cat."]).exits(5);
+    assert_eq!(world.entries("call", "tool_result").len(), 1, "{:?}", world.log("call"));
+
+    let schema = r##"{"type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"const": 1}}}"##;
+    world.write("schema.json", schema);
+    run(&world, Api::Chat, &["send", "-c", "json", "--max-steps", "1", "--schema", "../schema.json", "Hello"]);
+    assert_eq!(world.entries("json", "reply")[0]["flaw"], Value::Null);
+}

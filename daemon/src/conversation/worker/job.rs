@@ -159,7 +159,8 @@ impl Worker {
             .await;
         let Some((model, compactor)) = connected.transpose()? else { return Ok(Ending::Stopped) };
         let has_tools = model.has_tools() && !job.spec.terms.no_tools;
-        context.tools = if has_tools { tools::definitions_for(&model) } else { Tools::default() };
+        context.tools =
+            if has_tools { tools::definitions_for(&model, context.is_compacted()) } else { Tools::default() };
         let is_tracked = has_tools && policy.mode != SandboxMode::ReadOnly && !conversation.log.is_ephemeral();
         compactor.tracker = policy
             .workspace

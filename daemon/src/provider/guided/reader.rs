@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
                 Content::Call(call)
             }
             Ok(_) => return,
-            Err(_) if reply.cut.is_some() => Content::Text { text: self.answer },
+            Err(_) if reply.cut.is_some() => cut_call(&text).unwrap_or(Content::Text { text: self.answer }),
             Err(error) => {
                 reply.flaw = Some(format!("it is not one JSON object: {error}"));
                 return;
@@ -114,6 +114,16 @@ impl<'a> Reader<'a> {
         self.answer.push_str(&text);
         self.observer.delta(Source::Text, &text);
     }
+}
+
+/// As much of a call as there is, which is then refused like a native one that is cut off.
+fn cut_call(text: &str) -> Option<Content> {
+    static OPENING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^\s*\{\s*"name"\s*:\s*"([^"\\]+)"\s*,\s*"arguments"\s*:\s*"#).expect("the pattern is valid")
+    });
+    let opening = OPENING.captures(text)?;
+    let (name, arguments) = (opening[1].to_owned(), text[opening[0].len()..].to_owned());
+    Some(Content::Call(Call { id: String::new(), name, arguments }))
 }
 
 impl Observer for Reader<'_> {
@@ -183,7 +193,7 @@ mod tests {
             (r#"{"answer": "half of it\ud83e"#, cut, "half of it", "half of it"),
             (r#"{"name": "t", "arguments": {"x": "a"}}"#, None, "", r#"t{"x": "a"}"#),
             (r#"{"arguments": {"x": "a",}, "name": "t"}"#, None, "", r#"t{"x": "a"}"#),
-            (r#"{"name": "t", "arguments": {"x": "a"#, cut, "", ""),
+            (r#"{"name": "t", "arguments": {"x": "a"#, cut, "", r#"t{"x": "a"#),
             (r#"{"name": "t", "arguments": {"x": "a"#, None, "", "flawed"),
             (r#"{"name": "t", "arguments": {"x": "b"}}"#, None, "", "flawed"),
             (r#"{"name": "other", "arguments": {}}"#, None, "", "flawed"),

@@ -69,6 +69,13 @@ impl Model {
         created.map_err(|failure| self.explain(failure))
     }
 
+    /// Replaces any model that has the new name.
+    pub async fn rename(&self, name: &str, new_name: &str) -> Result<(), Failure> {
+        self.create(&json!({"model": new_name, "from": name})).await?;
+        self.remove(name).await;
+        Ok(())
+    }
+
     /// Takes back an import. What went wrong with the model matters more than a failure of this.
     pub async fn remove(&self, name: &str) {
         let request = self.client.delete(self.provider.url("api/delete")).body(json!({"model": name}).to_string());

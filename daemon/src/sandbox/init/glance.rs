@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::File,
     io::Read,
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use agentd_protocol::text::fenced;
@@ -33,8 +33,9 @@ const MAX_READ_BYTES: u64 = 256 << 10;
 
 const MAX_WALKED: usize = 5000;
 
-/// Lists the folder and shows the files that `message` names, with those that they name in turn.
-pub fn take(folder: &Path, message: &str) -> Glance {
+/// Lists the folder and shows the files that `message` names, with those that they name in turn. With no
+/// sandbox, only `hidden` keeps the user's credentials out.
+pub fn take(folder: &Path, message: &str, hidden: &[PathBuf]) -> Glance {
     let files = walk(folder, None).into_iter().filter(|path| !path.ends_with('/')).collect::<Vec<_>>();
     let mut listed = if files.len() <= MAX_LISTED { files.clone() } else { walk(folder, Some(1)) };
     if listed.len() > MAX_LISTED {
@@ -44,14 +45,15 @@ pub fn take(folder: &Path, message: &str) -> Glance {
     let listing = if listed.is_empty() { "none".into() } else { listed.join(", ") };
 
     let named = named_files(folder, message, &files);
-    let mut shown = Shown { folder, message, sections: Vec::new(), room: MAX_SHOWN_BYTES };
+    let mut shown = Shown { folder, message, hidden, sections: Vec::new(), room: MAX_SHOWN_BYTES };
     for path in &named {
         shown.add(path, true);
     }
     // In a very small folder, every file is likely to matter.
     let is_tiny = files.len() <= MAX_SHOWN_FILES;
     let seen = shown.sections.concat();
-    for path in files.iter().filter(|path| !named.contains(path) && !file_name(path).starts_with('.')) {
+    for path in files.iter().filter(|path| !named.contains(path) && !path.split('/').any(|name| name.starts_with('.')))
+    {
         let stem = file_name(path).split('.').next().unwrap_or_default();
         if is_tiny || (stem.len() > 2 && mentions(&seen, stem)) {
             shown.add(path, false);
@@ -65,6 +67,7 @@ pub fn take(folder: &Path, message: &str) -> Glance {
 struct Shown<'a> {
     folder: &'a Path,
     message: &'a str,
+    hidden: &'a [PathBuf],
     sections: Vec<String>,
     /// For more text, in bytes.
     room: usize,
@@ -76,7 +79,7 @@ impl Shown<'_> {
         if self.sections.len() == MAX_SHOWN_FILES {
             return;
         }
-        let Some(bytes) = read_start(&self.folder.join(path)) else { return };
+        let Some(bytes) = self.read(path) else { return };
         let content = text::decode_file(&bytes);
         if content.trim().is_empty() || content.contains('\0') {
             return;
@@ -89,6 +92,21 @@ impl Shown<'_> {
             let excerpt = excerpt(&content, self.message);
             self.sections.push(format!("{path}{columns} starts with:\n{}", fenced("", &excerpt)));
         }
+    }
+
+    fn read(&self, path: &str) -> Option<Vec<u8>> {
+        let real = self.folder.join(path).canonicalize().ok()?;
+        // A hidden folder may hold the workspace itself.
+        let is_hidden = |hidden: &PathBuf| real.starts_with(hidden) && !self.folder.starts_with(hidden);
+        if !real.starts_with(self.folder) || self.hidden.iter().any(is_hidden) {
+            return None;
+        }
+        if !real.is_file() || is_env_file(real.file_name()?) {
+            return None;
+        }
+        let mut bytes = Vec::new();
+        File::open(real).ok()?.take(MAX_READ_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(bytes)
     }
 }
 
@@ -121,18 +139,7 @@ fn columns(path: &str, content: &str) -> Option<String> {
     (names.len() > 1).then(|| format!(" (columns: {})", names.join(", ")))
 }
 
-/// With no sandbox, nothing else would keep a `.env` file out.
-fn read_start(path: &Path) -> Option<Vec<u8>> {
-    let metadata = path.symlink_metadata().ok()?;
-    if !metadata.is_file() || is_env_file(path.file_name()?) {
-        return None;
-    }
-    let mut bytes = Vec::new();
-    File::open(path).ok()?.take(MAX_READ_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
-}
-
-/// By their paths, even if git ignores them, or else by their names alone.
+/// By their paths, even if git ignores them, or else by a name that is no ordinary word.
 fn named_files(folder: &Path, message: &str, files: &[String]) -> Vec<String> {
     let words = message.split(|c: char| c.is_whitespace() || "\"'`,:;!?()@".contains(c));
     let is_inside = |word: &&str| Path::new(word).components().all(|part| matches!(part, Component::Normal(_)));
@@ -143,7 +150,7 @@ fn named_files(folder: &Path, message: &str, files: &[String]) -> Vec<String> {
             named.push(path.to_owned());
         }
     }
-    for path in files.iter().filter(|path| mentions(message, file_name(path))) {
+    for path in files.iter().filter(|path| file_name(path).contains('.') && mentions(message, file_name(path))) {
         if !named.iter().any(|known| file_name(known) == file_name(path)) {
             named.push(path.clone());
         }

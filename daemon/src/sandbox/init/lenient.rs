@@ -21,6 +21,9 @@ pub fn restate(edit: &Edit, content: &str) -> Result<Edit, String> {
     if old.is_empty() {
         return exact(None, with_line_end(&content) + &with_line_end(&edit.new));
     }
+    if content.is_empty() {
+        return Err("it is missing or empty, so use write".into());
+    }
     if old == edit.new {
         return Err("`old` and `new` are the same".into());
     }
@@ -82,6 +85,7 @@ mod tests {
             ("a\nb\n", None, "c", Err("would lose its text")),
             ("a\n", None, "c", Err("would lose its text")),
             ("a", Some(""), "b", Ok("a\nb\n")),
+            ("", Some("a"), "b", Err("use write")),
             ("a", Some("a"), "a", Err("are the same")),
             (code, Some("if a:"), "if not a:", Ok("def f(a):\n    if not a:\n        return 1\n    return 1\n")),
             (

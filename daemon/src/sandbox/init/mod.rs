@@ -129,7 +129,9 @@ impl Init {
         BufReader::new(&channel).read_line(&mut line)?;
         match serde_json::from_str(&line)? {
             Request::List => answer(&channel, Ok(names(&self.descendants()))),
-            Request::Glance { folder, message } => answer(&channel, Ok(glance::take(&folder, &message))),
+            Request::Glance { folder, message, hidden } => {
+                answer(&channel, Ok(glance::take(&folder, &message, &hidden)))
+            }
             Request::Listen { port } => {
                 wire::send_descriptors(&channel, &[TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.as_fd()])?
             }

@@ -105,6 +105,7 @@ fn a_summary_can_only_be_an_answer_and_keeps_the_cached_prompt() {
     assert_eq!(world.entries("a", "compaction")[0]["summary"], "In short.");
     world.send("a", "three");
     assert_contains(mock.last_step().text(), "In short.");
+    assert!(allowed(&mock.last_step()).contains(&"recall"));
 }
 
 #[test]
@@ -153,6 +154,15 @@ fn a_model_that_guesses_or_never_stops_keeps_its_login_and_is_not_called_ready()
         assert_lacks(&said, "Ready");
         assert!(mock.steps().iter().all(|step| step.json()["max_tokens"].is_u64()));
     }
+}
+
+#[test]
+fn login_leaves_a_way_that_the_user_chose_and_that_works() {
+    let models = json!({"data": [{"id": "m", "meta": {"n_params": 1}}]});
+    let mock = Mock::start(|request| reader(request, true)).with_page("/v1/models", models);
+    let world = World::with(&mock, Api::Chat, "quirks.tools = \"native\"");
+    assert_contains(world.ctl(&["login", "mock"]).run().exits(0), "Ready.");
+    assert_lacks(world.read("agentd/config.toml"), "guided");
 }
 
 #[test]

@@ -103,3 +103,36 @@ fn a_turn_that_a_crash_interrupts_is_shown_its_folder_once() {
     world.ctl(&["resume", "a"]).run();
     assert_eq!(mock.wait_for(|request| request.step == 1).messages(), first.messages());
 }
+
+#[test]
+fn the_look_at_the_folder_holds_no_credentials_even_with_no_sandbox() {
+    let mock = Mock::replying([answer("ok")]);
+    let world = World::with(&mock, Api::Chat, GUIDED);
+    world.write("home/.config/gh/hosts.yml", "token: hunter2");
+    world.write("home/.config/app.yml", "colour: teal");
+    world.ctl(&["send", "--sandbox", "off", "-C", "../home/.config", "See gh/hosts.yml and app.yml"]).run().ok();
+    assert_contains(mock.last_step().text(), "teal");
+    assert_lacks(mock.last_step().text(), "hunter2");
+}
+
+#[test]
+fn the_examples_come_and_go_with_a_change_of_model() {
+    let mock = Mock::start(|request| if allowed(request).is_empty() { Reply::text("ok") } else { answer("ok") });
+    let world = World::with(&mock, Api::Chat, "models.small.quirks.tools = \"guided\"");
+    for (model, is_lean) in [("mock/large", false), ("mock/small", true), ("mock/large", false)] {
+        world.ctl(&["send", "-c", "a", "-m", model, "hi"]).run().ok();
+        let text = mock.last_step().text();
+        assert_eq!([text.contains("Hamlet"), text.contains("software engineer")], [is_lean, !is_lean], "{text}");
+    }
+}
+
+#[test]
+fn a_call_that_runs_to_the_output_limit_is_not_made_and_a_second_ends_the_work() {
+    let cut = Reply::text(r#"{"name": "shell", "arguments": {"command": "touch a b b b"#).cut_at_the_output_limit();
+    let mock = Mock::replying([cut.clone(), cut, answer("Too long.")]);
+    let world = World::with(&mock, Api::Chat, GUIDED);
+    assert_eq!(world.send("a", "hi"), "Too long.\n");
+    assert_contains(&mock.steps()[1].last().text, "in parts");
+    assert_eq!(allowed(&mock.last_step()), ["answer"]);
+    assert!(!world.path("work/a").exists());
+}

@@ -113,15 +113,22 @@ fn ollama_holds_even_the_tiniest_model_to_a_call() {
 
 #[test]
 #[ignore = "needs Ollama"]
-fn ollama_keeps_nothing_of_a_damaged_file() {
-    let world = World::empty();
+fn ollama_keeps_nothing_of_a_damaged_file_and_replaces_a_model_only_by_one_that_loads() {
+    let world = signed_in("me/repo/cut.gguf", "");
+    assert_contains(world.ctl(&["status"]).run().ok(), "chat only");
+    let blobs = || world.state("local/models/blobs").read_dir().unwrap().count();
+    let before = blobs();
     let whole = fs::read(variable("AGENTD_TEST_GGUF")).unwrap();
     for bytes in [1000, whole.len() / 2] {
         world.write("work/cut.gguf", &whole[..bytes]);
         let said = world.ctl(&["login", "local", "--ollama", &variable("AGENTD_TEST_OLLAMA"), "-m", "cut.gguf"]).run();
         assert_contains(said.exits(1), "download it again");
-        assert_eq!(world.state("local/models/blobs").read_dir().unwrap().count(), 0);
+        assert_eq!(blobs(), before);
     }
+    answers(&world, "");
+    world.write("work/cut.gguf", whole);
+    assert_contains(world.ctl(&["login", "local", "-m", "cut.gguf"]).run().exits(0), "is local/cut.");
+    assert_lacks(world.ctl(&["models"]).run().ok(), "cut-2");
 }
 
 #[test]
