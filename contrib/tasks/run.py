@@ -1,8 +1,8 @@
 """Gives small tasks to an agent, and checks each by code. contrib/bench-tasks installs what this needs.
 
 A task has a `prompt`, and a folder that is made of its `files` and its `setup` commands. It is solved if
-the agent's answer matches the pattern `answer`, or if the commands in `check` succeed afterwards. Its
-`solution` is there to test that judgement.
+the agent's answer matches the pattern `answer` and the files are as they were, or if the commands in
+`check` succeed afterwards. Its `solution` is there to test that judgement.
 """
 
 import argparse
@@ -40,18 +40,25 @@ class Task:
     answer: str = ""
     check: str = ""
 
-    def prepare(self, folder: Path) -> None:
+    def prepare(self, folder: Path) -> dict[Path, bytes]:
+        """Returns the folder's files."""
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         for name, text in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
         run_confined(self.setup, folder).check_returncode()
+        return read_files(folder)
 
-    def is_solved(self, answer: str, folder: Path) -> bool:
+    def is_solved(self, answer: str, folder: Path, before: dict[Path, bytes]) -> bool:
         if self.answer:
-            return re.search(self.answer, answer, re.IGNORECASE | re.DOTALL) is not None
+            is_right = re.search(self.answer, answer, re.IGNORECASE | re.DOTALL) is not None
+            return is_right and before.items() <= read_files(folder).items()
         return run_confined(self.check, folder).returncode == 0
+
+
+def read_files(folder: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts}
 
 
 def load(set_name: str) -> list[Task]:
@@ -124,11 +131,11 @@ def pi(model: str, url: str, scratch: Path) -> Iterator[Agent]:
 def measure(agent: Agent, tasks: list[Task], folder: Path) -> None:
     solved = 0
     for task in tasks:
-        task.prepare(folder)
+        before = task.prepare(folder)
         started = time.monotonic()
         answer = agent(task.prompt, folder)
         seconds = time.monotonic() - started
-        is_solved = task.is_solved(answer, folder)
+        is_solved = task.is_solved(answer, folder, before)
         solved += is_solved
         verdict = "solved" if is_solved else "FAILED"
         print(f"{task.name:<20} {verdict} {seconds:4.0f} s  {answer.strip()[:100]!r}", flush=True)
@@ -137,10 +144,10 @@ def measure(agent: Agent, tasks: list[Task], folder: Path) -> None:
 
 def verify(tasks: list[Task], folder: Path) -> None:
     for task in tasks:
-        task.prepare(folder)
-        if task.is_solved(task.prompt, folder):
+        before = task.prepare(folder)
+        if task.is_solved(task.prompt, folder, before):
             sys.exit(f"{task.name} counts as solved when nothing was done")
-        if not task.is_solved(run_confined(task.solution, folder).stdout, folder):
+        if not task.is_solved(run_confined(task.solution, folder).stdout, folder, before):
             sys.exit(f"{task.name} is not solved by its own solution")
 
 

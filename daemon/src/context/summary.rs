@@ -101,8 +101,9 @@ impl Request {
         let mut overflows = 0;
         loop {
             let summary = if is_whole {
-                let mut prompt = Prompt { compact_at: None, ..self.prompt.clone() };
-                // Only for a guided model does ruling out calls leave the cached prompt as it is.
+                // A small model would summarise its examples too.
+                let mut prompt = Prompt { compact_at: None, primer: None, ..self.prompt.clone() };
+                // For any other model, ruling out calls would spoil the provider's cache.
                 let tool_choice = if model.is_guided() { ToolChoice::None } else { ToolChoice::Auto };
                 let effort = prompt.options.effort.clone();
                 prompt.options = Arc::new(Options { effort, tool_choice, ..Options::default() });

@@ -154,7 +154,9 @@ impl Model {
         let streamed = self.stream(dialect.with_headers(request, prompt), &mut *decoder, listener).await;
         let usage = decoder.usage();
         booking.usage = usage.unwrap_or_default();
-        let reply = streamed.and_then(|()| decoder.finish()).map_err(|failure| self.explain(failure))?;
+        let runaway = reader.as_ref().and_then(guided::Reader::runaway);
+        let finish = |()| runaway.map_or_else(|| decoder.finish(), Ok);
+        let reply = streamed.and_then(finish).map_err(|failure| self.explain(failure))?;
         let mut reply = Reply { issuer: self.issuer.clone(), repairs, usage, ..reply };
         dialect.amend(self, &adapted, &mut reply);
         if let Some(reader) = reader {
@@ -240,6 +242,9 @@ impl Model {
             let Some(data) = next.transpose()? else { return Ok(()) };
             let flow = decoder.event(&data, observer)?;
             observer.event(&data);
+            if observer.has_had_enough() {
+                return Ok(());
+            }
             match flow {
                 Flow::More => idle_since = None,
                 Flow::Idle => {}

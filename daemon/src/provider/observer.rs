@@ -19,6 +19,11 @@ pub trait Observer: Send {
     /// All that has arrived has been told.
     fn pause(&mut self) {}
 
+    /// Whether the rest of the reply is of no use, so that the request can be dropped.
+    fn has_had_enough(&self) -> bool {
+        false
+    }
+
     /// The deltas so far are void, and the request is sent again after `delay`.
     fn retry(&mut self, _failure: &Failure, _delay: Duration) {}
 }

@@ -16,8 +16,6 @@ use serde_json::{Value, json};
 pub use self::reader::Reader;
 use super::{Item, Message, Prompt, dialect};
 
-const END_OF_EXAMPLES: &str = "Those were examples, from other folders. The real conversation starts here.";
-
 /// Puts the tools into the instructions and the schema, and the earlier replies into the same form.
 pub fn guide(prompt: &mut Prompt) {
     let mut instructions = prompt.instructions_text();
@@ -27,7 +25,7 @@ pub fn guide(prompt: &mut Prompt) {
     {
         instructions = &primer.instructions;
         examples.clone_from(&primer.examples);
-        examples.push(Item::new(0, Message::Note(format!("{END_OF_EXAMPLES}{rest}"))));
+        examples.push(Item::new(0, Message::Note(rest.trim_start().to_owned())));
     }
     let instructions = format!("{}\n\n{instructions}", describe(&prompt.tools));
     prompt.instructions = Item::new(0, Message::Instructions(instructions.trim_end().to_owned()));

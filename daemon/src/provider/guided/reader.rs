@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use agentd_protocol::{
-    entry::{Call, Content, Reply},
+    entry::{Call, Content, Cut, Reply},
     method::Source,
 };
 use regex_lite::Regex;
@@ -15,11 +15,17 @@ use crate::provider::{Observer, Prompt, repair};
 /// A reply that has not opened its answer by now is not streamed.
 const MAX_OPENING_BYTES: usize = 256;
 
+/// A reply that ends in this much of one short piece over and over would go on so until its limit.
+const LOOP_BYTES: usize = 800;
+const MAX_PIECE_BYTES: usize = 200;
+
 /// Stands between a decoder and its observer, which hears the answer without its JSON.
 pub struct Reader<'a> {
     prompt: &'a Prompt,
     observer: &'a mut dyn Observer,
     phase: Phase,
+    /// All of the text that has come.
+    written: String,
     /// What has come and has not been passed on.
     unread: String,
     /// As much of the answer as has been passed on.
@@ -46,7 +52,20 @@ struct Written<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(prompt: &'a Prompt, observer: &'a mut dyn Observer) -> Self {
-        Self { prompt, observer, phase: Phase::Opening, unread: String::new(), answer: String::new() }
+        Self {
+            prompt,
+            observer,
+            phase: Phase::Opening,
+            written: String::new(),
+            unread: String::new(),
+            answer: String::new(),
+        }
+    }
+
+    /// The reply so far, as one that was cut off, if the model is caught in a loop.
+    pub fn runaway(&self) -> Option<Reply> {
+        let parts = || vec![Content::Text { text: self.written.clone() }.into()];
+        self.has_had_enough().then(|| Reply { parts: parts(), cut: Some(Cut::OutputLimit), ..Reply::default() })
     }
 
     /// Puts the call or the answer in the place of the reply's JSON.
@@ -131,6 +150,7 @@ impl Observer for Reader<'_> {
         if source != Source::Text {
             return self.observer.delta(source, text);
         }
+        self.written.push_str(text);
         self.unread.push_str(text);
         if let Phase::Opening = self.phase {
             self.read_opening();
@@ -142,6 +162,11 @@ impl Observer for Reader<'_> {
         }
     }
 
+    fn has_had_enough(&self) -> bool {
+        let Some(end) = self.written.as_bytes().last_chunk::<LOOP_BYTES>() else { return false };
+        (1..=MAX_PIECE_BYTES).any(|piece| end[piece..] == end[..LOOP_BYTES - piece])
+    }
+
     fn pause(&mut self) {
         self.observer.pause();
     }
@@ -149,7 +174,7 @@ impl Observer for Reader<'_> {
 
 #[cfg(test)]
 mod tests {
-    use agentd_protocol::{entry::Cut, prompt::Tool};
+    use agentd_protocol::prompt::Tool;
     use serde_json::json;
 
     use super::*;

@@ -31,9 +31,12 @@ const MIN_WORD_BYTES: usize = 5;
 const MAX_WORDS: usize = 20;
 const MAX_READ_BYTES: u64 = 256 << 10;
 
+const IMPORT_WORDS: [&str; 3] = ["import", "require", "#include"];
+const PRIVATE_WORDS: [&str; 7] = ["secret", "credential", "passw", "token", "key", ".pem", "id_"];
+
 const MAX_WALKED: usize = 5000;
 
-/// Lists the folder and shows the files that `message` names, with those that they name in turn. With no
+/// Lists the folder and shows the files that `message` names, with those that they import. With no
 /// sandbox, only `hidden` keeps the user's credentials out.
 pub fn take(folder: &Path, message: &str, hidden: &[PathBuf]) -> Glance {
     let files = walk(folder, None).into_iter().filter(|path| !path.ends_with('/')).collect::<Vec<_>>();
@@ -51,11 +54,12 @@ pub fn take(folder: &Path, message: &str, hidden: &[PathBuf]) -> Glance {
     }
     // In a very small folder, every file is likely to matter.
     let is_tiny = files.len() <= MAX_SHOWN_FILES;
-    let seen = shown.sections.concat();
-    for path in files.iter().filter(|path| !named.contains(path) && !path.split('/').any(|name| name.starts_with('.')))
-    {
+    let lines = shown.sections.iter().flat_map(|section| section.lines());
+    let imports: Vec<_> = lines.filter(|line| IMPORT_WORDS.iter().any(|word| mentions(line, word))).collect();
+    let imports = imports.join("\n");
+    for path in files.iter().filter(|path| !named.contains(path) && !looks_private(path)) {
         let stem = file_name(path).split('.').next().unwrap_or_default();
-        if is_tiny || (stem.len() > 2 && mentions(&seen, stem)) {
+        if is_tiny || (!stem.is_empty() && mentions(&imports, stem)) {
             shown.add(path, false);
         }
     }
@@ -156,6 +160,12 @@ fn named_files(folder: &Path, message: &str, files: &[String]) -> Vec<String> {
         }
     }
     named
+}
+
+/// Such a file is shown only if the user names it.
+fn looks_private(path: &str) -> bool {
+    let path = path.to_lowercase();
+    path.split('/').any(|name| name.starts_with('.')) || PRIVATE_WORDS.iter().any(|word| path.contains(word))
 }
 
 fn mentions(text: &str, name: &str) -> bool {

@@ -92,16 +92,18 @@ fn an_answers_schema_is_enforced_beside_the_tools_and_alone_without_them() {
 }
 
 #[test]
-fn a_summary_can_only_be_an_answer_and_keeps_the_cached_prompt() {
-    let mock =
-        Mock::start(|request| if request.is_summary() { answer("In short.") } else { answer("Long. ".repeat(200)) });
+fn a_summary_can_only_be_an_answer_and_is_written_without_the_examples() {
+    let mock = Mock::start(|request| {
+        if request.is_summary() { answer("In short.") } else { answer(format!("{:?}", Vec::from_iter(0..300))) }
+    });
     let world = World::with(&mock, Api::Chat, GUIDED);
     world.send("a", "one");
     world.send("a", "two");
     world.ctl(&["compact", "a"]).run().ok();
-    let (step, summary) = (mock.last_step(), mock.summaries().pop().unwrap());
+    let summary = mock.summaries().pop().unwrap();
     assert_eq!(allowed(&summary), ["answer"]);
-    assert_eq!(summary.messages()[..step.messages().len()], *step.messages());
+    assert_contains(mock.last_step().text(), "Hamlet");
+    assert_lacks(summary.text(), "Hamlet");
     assert_eq!(world.entries("a", "compaction")[0]["summary"], "In short.");
     world.send("a", "three");
     assert_contains(mock.last_step().text(), "In short.");

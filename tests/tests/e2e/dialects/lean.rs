@@ -109,6 +109,7 @@ fn the_look_at_the_folder_holds_no_credentials_even_with_no_sandbox() {
     let mock = Mock::replying([answer("ok")]);
     let world = World::with(&mock, Api::Chat, GUIDED);
     world.write("home/.config/gh/hosts.yml", "token: hunter2");
+    world.write("home/.config/Secrets.yml", "token: hunter2");
     world.write("home/.config/app.yml", "colour: teal");
     world.ctl(&["send", "--sandbox", "off", "-C", "../home/.config", "See gh/hosts.yml and app.yml"]).run().ok();
     assert_contains(mock.last_step().text(), "teal");
@@ -127,9 +128,12 @@ fn the_examples_come_and_go_with_a_change_of_model() {
 }
 
 #[test]
-fn a_call_that_runs_to_the_output_limit_is_not_made_and_a_second_ends_the_work() {
+fn a_call_that_loops_or_runs_to_the_output_limit_is_not_made_and_a_second_ends_the_work() {
     let cut = Reply::text(r#"{"name": "shell", "arguments": {"command": "touch a b b b"#).cut_at_the_output_limit();
-    let mock = Mock::replying([cut.clone(), cut, answer("Too long.")]);
+    let start = r#"{"name": "shell", "arguments": {"command": "touch a"#;
+    let endless =
+        Reply::deltas([start.to_owned() + &" --force".repeat(120), "\"}}".into()]).paused_by(&Gate::default());
+    let mock = Mock::replying([endless, cut, answer("Too long.")]);
     let world = World::with(&mock, Api::Chat, GUIDED);
     assert_eq!(world.send("a", "hi"), "Too long.\n");
     assert_contains(&mock.steps()[1].last().text, "in parts");
