@@ -75,7 +75,13 @@ def run_confined(script: str, folder: Path, more: Sequence[str] = ()) -> subproc
     command += ["--bind", str(folder), str(folder), "--chdir", str(folder), *more, "bash", "-c", script]
     environment = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp"}
     return subprocess.run(
-        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
     )
 
 

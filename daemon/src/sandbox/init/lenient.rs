@@ -66,7 +66,7 @@ fn places(content: &str, old: &str) -> String {
     let mut places = String::new();
     for (at, _) in content.match_indices(old).take(MAX_SHOWN_PLACES) {
         let start = content[..at].rmatch_indices('\n').nth(1).map_or(0, |(newline, _)| newline + 1);
-        let place = text::shorten(&content[start..at + old.len()], MAX_PLACE_CHARS);
+        let place = text::shorten(content[start..at + old.len()].trim_start_matches('\n'), MAX_PLACE_CHARS);
         places += &format!("\n\"old\": {}", serde_json::json!(place));
     }
     places
@@ -85,6 +85,7 @@ mod tests {
             ("a\nb\n", None, "c", Err("would lose its text")),
             ("a\n", None, "c", Err("would lose its text")),
             ("a", Some(""), "b", Ok("a\nb\n")),
+            ("x a\n\ny a\n", Some("a"), "b", Err(r#""old": "y a""#)),
             ("", Some("a"), "b", Err("use write")),
             ("a", Some("a"), "a", Err("are the same")),
             (code, Some("if a:"), "if not a:", Ok("def f(a):\n    if not a:\n        return 1\n    return 1\n")),
