@@ -54,7 +54,7 @@ fn ollama_comes_back_after_dying_and_outlives_neither_its_use_nor_the_daemon() {
 
     world.kill_daemon();
     eventually("it has died with the daemon", || processes(&world).is_empty());
-    world.configure(&format!("{}keep_alive_secs = 1", world.read("agentd/config.toml")));
+    world.configure(&world.read("agentd/config.toml").replace("options =", "keep_alive_secs = 1\noptions ="));
     answers(&world, "");
     eventually("it has stopped for idleness", || processes(&world).is_empty());
     assert!(world.daemon_pid().is_some());
@@ -103,6 +103,18 @@ fn ollama_renders_a_whole_prompt_by_the_template_of_each_built_in_model() {
 
 #[test]
 #[ignore = "needs Ollama"]
+fn ollama_runs_a_model_that_fails_the_trial_without_tools() {
+    let world = World::empty();
+    // No call can be written without these.
+    world.configure("[providers.local]\noptions = { num_thread = 1, stop = [\"name\", \"ticket\", \"\\n\"] }");
+    let (ollama, model) = (variable("AGENTD_TEST_OLLAMA"), variable("AGENTD_TEST_GGUF"));
+    let said = world.ctl(&["login", "local", "--ollama", &ollama, "-m", &model]).run().exits(0);
+    assert_contains(said, "It can only chat.");
+    assert_contains(world.ctl(&["status"]).run().ok(), "chat only");
+}
+
+#[test]
+#[ignore = "needs Ollama"]
 fn ollama_holds_even_the_tiniest_model_to_a_call() {
     let world = signed_in("me/repo/tiny.gguf", "models.tiny.quirks.tools = \"none\"");
     world.configure(&world.read("agentd/config.toml").replace("\"none\"", "\"guided\""));
@@ -115,7 +127,6 @@ fn ollama_holds_even_the_tiniest_model_to_a_call() {
 #[ignore = "needs Ollama"]
 fn ollama_keeps_nothing_of_a_damaged_file_and_replaces_a_model_only_by_one_that_loads() {
     let world = signed_in("me/repo/cut.gguf", "");
-    assert_contains(world.ctl(&["status"]).run().ok(), "chat only");
     let blobs = || world.state("local/models/blobs").read_dir().unwrap().count();
     let before = blobs();
     let whole = fs::read(variable("AGENTD_TEST_GGUF")).unwrap();
