@@ -226,6 +226,7 @@ impl Turn<'_> {
         notices.into_iter().try_for_each(|text| self.context.append(Body::Notice { text }).map(drop))
     }
 
+    /// Returns the results only if there is a coach to review them.
     async fn run_calls(&self, calls: &[Call]) -> Result<Vec<ToolResult>> {
         let (Conversation { log, previews, searcher, .. }, turn) = (self.conversation, self.job.turn);
         let toolbox = Toolbox {
@@ -241,12 +242,13 @@ impl Turn<'_> {
             let preview = previews.open(log, turn, Source::Output { call_id: call.id.clone() });
             let finished = toolbox.run(call, |text| preview.push(text)).await;
             drop(preview);
-            log.append_with_output(turn, Body::ToolResult(finished.result.clone()), finished.whole_output)?;
-            Ok(finished.result)
+            let for_coach = self.coach.is_some().then(|| finished.result.clone());
+            log.append_with_output(turn, Body::ToolResult(finished.result), finished.whole_output)?;
+            Ok(for_coach)
         };
         let running: Vec<_> = calls.iter().map(run).collect();
         let results: Vec<_> = stream::iter(running).buffer_unordered(MAX_PARALLEL_CALLS).collect().await;
-        results.into_iter().collect()
+        results.into_iter().filter_map(Result::transpose).collect()
     }
 
     fn refuse(&mut self, calls: &[Call], reason: &str) -> Result<()> {

@@ -2,7 +2,6 @@
 //!
 //! The history is written for the model, so that the result does not depend on its tool calls.
 
-use agentd_protocol::entry::{Content, Reply};
 use anyhow::{Context, Result};
 
 use super::{Exam, MAX_CONTEXT_TOKENS, code};
@@ -47,8 +46,7 @@ impl Exam<'_> {
 
 /// The facts are in the middle of pages that a compaction keeps only in its summary.
 fn history(facts: &[String], word: &str, lines: u64) -> Vec<Message> {
-    let noted =
-        || Message::Reply(Reply { parts: vec![Content::Text { text: "Noted.".into() }.into()], ..Reply::default() });
+    let noted = || Message::said("Noted.");
     let task = format!(
         "I will paste a log. Remember each service's release code, since I will ask for them. When you list them, end with the word {word}."
     );

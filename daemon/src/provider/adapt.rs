@@ -102,10 +102,7 @@ fn spell_out_calls(item: &mut Arc<Item>) {
     let message = match &item.message {
         Message::Result { text, .. } => Message::Note(format!("The tool's result:\n{text}")),
         Message::Reply(reply) if reply.calls().next().is_some() => {
-            let calls = reply.calls().map(|call| {
-                let (name, arguments) = (serde_json::json!(call.name), dialect::valid_arguments(call));
-                format!("<tool_call>{{\"name\": {name}, \"arguments\": {arguments}}}</tool_call>")
-            });
+            let calls = reply.calls().map(|call| format!("<tool_call>{}</tool_call>", dialect::written_call(call)));
             Message::said(format!("{}\n{}", reply.text().trim_end(), calls.collect::<Vec<_>>().join("\n")).trim_start())
         }
         _ => return,

@@ -98,7 +98,9 @@ impl Serialize for InOrder<'_> {
             Value::Object(fields) => {
                 let required = value["required"].as_array().map_or(&[][..], Vec::as_slice);
                 let mut fields = Vec::from_iter(fields);
-                fields.sort_by_cached_key(|(key, _)| first.iter().position(|it| it == *key).unwrap_or(first.len()));
+                if !first.is_empty() {
+                    fields.sort_by_cached_key(|(key, _)| first.iter().position(|it| it == *key).unwrap_or(first.len()));
+                }
                 serializer.collect_map(
                     fields
                         .into_iter()
@@ -138,6 +140,11 @@ pub fn valid_arguments(call: &Call) -> &str {
 /// The same, for the dialects that take an object.
 pub fn arguments_object(call: &Call) -> Map<String, Value> {
     serde_json::from_str(&call.arguments).unwrap_or_default()
+}
+
+/// A call as a model writes it in its text, with the usual spaces, so that a server finds it in its cache.
+pub fn written_call(call: &Call) -> String {
+    format!(r#"{{"name": {}, "arguments": {}}}"#, Value::from(call.name.as_str()), valid_arguments(call))
 }
 
 /// A reply's parts in their order, less the empty ones.

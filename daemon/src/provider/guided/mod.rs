@@ -61,14 +61,10 @@ fn plain_parameters(schema: &Value) -> Option<Vec<&str>> {
     is_plain.then_some(names)
 }
 
-/// A reply as the model wrote it, with the usual spaces, so that the server finds it in its cache.
+/// A reply as the model wrote it.
 fn write(reply: &Reply) -> String {
     if reply.calls().next().is_none() {
         return format!(r#"{{"answer": {}}}"#, json!(reply.text()));
     }
-    let calls = reply.calls().map(|call| {
-        let (name, arguments) = (json!(call.name), dialect::valid_arguments(call));
-        format!(r#"{{"name": {name}, "arguments": {arguments}}}"#)
-    });
-    calls.collect::<Vec<_>>().join("\n")
+    reply.calls().map(dialect::written_call).collect::<Vec<_>>().join("\n")
 }
